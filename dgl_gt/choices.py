@@ -1,0 +1,14 @@
+"""The error for a name that is not among its choices."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
+    """Raise a ``ValueError`` that lists ``choices`` unless ``value`` is one of them."""
+    known = list(choices)
+    if value not in known:
+        names = [str(choice) for choice in known]
+        close = difflib.get_close_matches(str(value), names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise ValueError(f"unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")

@@ -1,0 +1,87 @@
+"""The one data type of both node-level and graph-level tasks."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from dgl_gt._dgl import DGLGraph
+from dgl_gt.choices import check_choice
+from dgl_gt.graph.build import induced_subgraph, select_graphs
+
+Level = Literal["node", "graph"]
+Task = Literal["binary", "multiclass", "multilabel", "regression"]
+Metric = Literal["accuracy", "roc-auc", "average-precision", "rmse", "mae"]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Disjoint int64 indices of nodes, or of graphs in a graph-level set."""
+
+    train: Tensor
+    val: Tensor
+    test: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A graph, or the DGL batch of many, with features and labels.
+
+    Attributes:
+        features: finite float32 ``[N, F]``; one constant column where the data has none.
+        labels: a row a node, or a row a graph. For ``binary`` and ``multiclass``: int64 ``[n]``, -1 where unlabelled.
+            For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
+        num_classes: the width of a model's output: the classes (2 for ``binary``), or the label columns.
+        class_names: a name for each of those outputs, or empty.
+        splits: the published splits, if any.
+    """
+
+    name: str
+    graph: DGLGraph
+    features: Tensor
+    labels: Tensor
+    level: Level
+    task: Task
+    num_classes: int
+    metric: Metric
+    directed: bool
+    class_names: tuple[str, ...] = ()
+    citation: str = ""
+    splits: tuple[Split, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice("level", self.level, get_args(Level))
+        check_choice("task", self.task, get_args(Task))
+        check_choice("metric", self.metric, get_args(Metric))
+        nodes = self.graph.num_nodes()
+        if self.features.ndim != 2 or len(self.features) != nodes:
+            raise ValueError(f"features must be [{nodes}, F], a row a node, got {list(self.features.shape)}.")
+        rows = nodes if self.level == "node" else self.graph.batch_size
+        shape = [rows] if self.has_classes else [rows, self.num_classes]
+        if list(self.labels.shape) != shape:
+            raise ValueError(f"{self.task} labels must be {shape}, a row a {self.level}, got {list(self.labels.shape)}.")
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each label is one class index."""
+        return self.task in ("binary", "multiclass")
+
+    @property
+    def labelled(self) -> Tensor:
+        """Boolean ``[n]``: the rows of ``labels`` that hold at least one label."""
+        return self.labels >= 0 if self.has_classes else ~self.labels.isnan().all(1)
+
+    def keep_nodes(self, nodes: Tensor) -> "Dataset":
+        """The subgraph induced by ``nodes``, in ascending order. A graph-level set keeps all its graphs and labels."""
+        nodes = torch.unique(nodes)
+        labels = self.labels[nodes] if self.level == "node" else self.labels
+        graph = induced_subgraph(self.graph, nodes)
+        return replace(self, graph=graph, features=self.features[nodes], labels=labels, splits=())
+
+    def take(self, rows: Tensor) -> "Dataset":
+        """One part of a split: the graph induced by these nodes, or these graphs in the order given."""
+        if self.level == "node":
+            return self.keep_nodes(rows)
+        graph, nodes = select_graphs(self.graph, rows)
+        return replace(self, graph=graph, features=self.features[nodes], labels=self.labels[rows], splits=())

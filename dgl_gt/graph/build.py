@@ -1,0 +1,166 @@
+"""Making DGL graphs that keep what DGL's own transforms drop: batch boundaries, weights, keys and original ids."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from dgl_gt._dgl import DGLGraph, dgl
+
+
+def offsets_of(sizes: Tensor) -> Tensor:
+    """``[0, s0, s0 + s1, ...]``."""
+    return torch.nn.functional.pad(sizes.long().cumsum(0), (1, 0))
+
+
+def ranges(starts: Tensor, sizes: Tensor) -> Tensor:
+    """``arange(start, start + size)`` for every pair, concatenated."""
+    shift = np.repeat((starts - offsets_of(sizes)[:-1]).numpy(), sizes.numpy())
+    return torch.from_numpy(shift + np.arange(len(shift)))
+
+
+def owners_of(sizes: Tensor) -> Tensor:
+    """The index of the group that each element lies in, for consecutive groups of these sizes."""
+    return torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes.numpy()))
+
+
+def graph_sizes(graph: DGLGraph) -> Tensor:
+    """The node count of each graph of a batch, int64 ``[B]`` on the host."""
+    sizes = graph.batch_num_nodes().long().cpu()
+    if len(sizes) == 1:  # DGL caches this entry, and does not always renew it when nodes are added
+        return torch.tensor([graph.num_nodes()])
+    if int(sizes.sum()) != graph.num_nodes():
+        raise ValueError(f"the batch's sizes add up to {int(sizes.sum())} nodes, but it has {graph.num_nodes()}.")
+    return sizes
+
+
+def node_keys(graph: DGLGraph) -> Tensor:
+    """``ndata["key"]``, by default each node's index within its own graph: int64 ``[N]`` on the host."""
+    if "key" not in graph.ndata:
+        sizes = graph_sizes(graph)
+        return ranges(torch.zeros_like(sizes), sizes)
+    keys = graph.ndata["key"]
+    if keys.ndim != 1 or keys.is_floating_point():
+        raise ValueError(f'ndata["key"] must hold one integer a node, got {keys.dtype} {list(keys.shape)}.')
+    return keys.long().cpu()
+
+
+def edge_weights(graph: DGLGraph) -> Tensor | None:
+    """``edata["weight"]`` as float32 ``[E]`` on the host, or None."""
+    if "weight" not in graph.edata:
+        return None
+    weights = graph.edata["weight"].detach()
+    if weights.numel() != graph.num_edges():
+        raise ValueError(f'edata["weight"] must hold one number an edge, got shape {list(weights.shape)}.')
+    return weights.reshape(-1).float().cpu()
+
+
+def check_weights(weights: Tensor) -> None:
+    """Refuse negative and non-finite edge weights."""
+    bad = ~(weights.isfinite() & (weights >= 0))
+    if bad.any():
+        edge = int(bad.nonzero()[0])
+        raise ValueError(
+            f"edge weights must be finite and not negative, but {int(bad.sum())} are not, "
+            f"such as {float(weights[edge])} on edge {edge}."
+        )
+
+
+def _tensor(values: ArrayLike | Tensor) -> Tensor:
+    return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements="CW"))
+
+
+def _ids(values: ArrayLike | Tensor, num_nodes: int) -> Tensor:
+    ids = _tensor(values)
+    if ids.is_floating_point() and (ids != ids.round()).any():
+        raise ValueError(f"node ids must be whole numbers, got {float(ids[ids != ids.round()][0])}.")
+    ids = ids.long()
+    if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < num_nodes:
+        bad = ids[(ids < 0) | (ids >= num_nodes)]
+        raise ValueError(f"{len(bad)} edge ends lie outside 0..{num_nodes - 1}, such as {int(bad[0])}.")
+    return ids.contiguous()
+
+
+def make_graph(
+    source: ArrayLike | Tensor,
+    target: ArrayLike | Tensor,
+    num_nodes: int,
+    *,
+    sizes: ArrayLike | Tensor | None = None,
+    weights: ArrayLike | Tensor | None = None,
+    keys: ArrayLike | Tensor | None = None,
+) -> DGLGraph:
+    """A validated int64 graph with edges ``source -> target``.
+
+    With ``sizes`` it is a batch whose graphs hold consecutive nodes. Edges are then grouped by graph, as DGL expects.
+    """
+    u, v = _ids(source, num_nodes), _ids(target, num_nodes)
+    weight = None if weights is None else _tensor(weights).float()
+    if u.ndim != 1 or u.shape != v.shape or (weight is not None and weight.shape != u.shape):
+        raise ValueError("sources, targets and weights must be flat arrays of one length.")
+    if weight is not None:
+        check_weights(weight)
+    if sizes is not None:
+        counts = _tensor(sizes).long()
+        if (counts < 0).any() or int(counts.sum()) != num_nodes:
+            raise ValueError(f"graph sizes must not be negative, and must add up to {num_nodes} nodes.")
+        owners = owners_of(counts)
+        home = owners[u]
+        if len(crossing := (home != owners[v]).nonzero()):
+            edge = int(crossing[0])
+            raise ValueError(f"{len(crossing)} edges join two graphs, such as {int(u[edge])} -> {int(v[edge])}.")
+        if (home[1:] < home[:-1]).any():
+            order = home.argsort(stable=True)
+            u, v, weight = u[order], v[order], None if weight is None else weight[order]
+    graph = dgl.graph((u, v), num_nodes=num_nodes)
+    if sizes is not None:
+        graph.set_batch_num_nodes(counts)
+        graph.set_batch_num_edges(torch.bincount(home, minlength=len(counts)))
+    if weight is not None:
+        graph.edata["weight"] = weight
+    if keys is not None:
+        graph.ndata["key"] = _tensor(keys).long()
+    return graph
+
+
+def original_ids(graph: DGLGraph) -> Tensor:
+    """Each node's index in the graph that this one was first cut from: ``ndata[dgl.NID]``, else its own index."""
+    return graph.ndata[dgl.NID].long() if dgl.NID in graph.ndata else torch.arange(graph.num_nodes())
+
+
+def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
+    """The subgraph on distinct, ascending ``nodes``. It keeps keys and weights, and a batch keeps every graph."""
+    renumbered = torch.full((graph.num_nodes(),), -1)
+    renumbered[nodes] = torch.arange(len(nodes))
+    u, v = (renumbered[end.long()] for end in graph.edges())
+    kept = ((u >= 0) & (v >= 0)).nonzero()[:, 0]
+    sizes, weights = graph_sizes(graph), edge_weights(graph)
+    part = make_graph(
+        u[kept],
+        v[kept],
+        len(nodes),
+        sizes=torch.searchsorted(nodes, offsets_of(sizes)).diff() if len(sizes) > 1 else None,
+        weights=None if weights is None else weights[kept],
+        keys=node_keys(graph)[nodes],
+    )
+    part.ndata[dgl.NID] = original_ids(graph)[nodes]
+    return part
+
+
+def select_graphs(graph: DGLGraph, members: Tensor) -> tuple[DGLGraph, Tensor]:
+    """A new batch of these members of a batch, and the old index of each of its nodes. Costs only its own size."""
+    all_sizes, all_counts = graph_sizes(graph), graph.batch_num_edges().long()
+    sizes, counts, starts = all_sizes[members], all_counts[members], offsets_of(all_sizes)[members]
+    nodes, edges = ranges(starts, sizes), ranges(offsets_of(all_counts)[members], counts)
+    shift = (offsets_of(sizes)[:-1] - starts)[owners_of(counts)]
+    u, v = graph.find_edges(edges.to(graph.idtype)) if len(edges) else (edges, edges)
+    batch = make_graph(
+        u + shift,
+        v + shift,
+        len(nodes),
+        sizes=sizes,
+        weights=graph.edata["weight"][edges].reshape(-1) if "weight" in graph.edata else None,
+        keys=graph.ndata["key"][nodes] if "key" in graph.ndata else None,
+    )
+    batch.ndata[dgl.NID] = graph.ndata[dgl.NID][nodes] if dgl.NID in graph.ndata else nodes
+    return batch, nodes

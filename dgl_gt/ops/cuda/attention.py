@@ -1,0 +1,131 @@
+"""Fused sparse attention, forward and backward, with no tensor of size pairs x width."""
+
+import torch
+import triton
+from torch import Tensor
+
+from dgl_gt.ops.cuda.attention_kernels import destination_kernel, forward_kernel, source_kernel
+from dgl_gt.ops.cuda.merge import merge
+from dgl_gt.ops.cuda.sweep import Sweep, packed, packed_rows
+
+Arguments = dict[str, Tensor | float | None]
+
+
+def forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    indptr: Tensor,
+    indices: Tensor,
+    kinds: Tensor | None,
+    kind_scale: Tensor | None,
+    clamp: float,
+    dropout: float,
+    seed: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Attend from the rows of a CSR pattern to its columns.
+
+    The score of ``j -> i`` is ``clamp(sum_c q_ic k_jc kind_scale[kind, c] / sqrt(D))`` for each head.
+
+    Args:
+        q: ``[R, H, D]``, float32, bfloat16 or float16. Sums are taken in float32.
+        k: ``[C, H, D]``.
+        v: ``[C, H, D]``.
+        indptr: int64 ``[R + 1]``. The first call with this tensor waits for the device, and later ones don't.
+        indices: int32 ``[P]``.
+        kinds: uint8 ``[P]``, or None.
+        kind_scale: float32 ``[K, H, D]``, or None.
+        clamp: the bound on the size of a score; ``math.inf`` for none.
+        dropout: the share of the weights that is dropped after the softmax.
+        seed: int64 ``[1]``, read on the device so that a CUDA graph can replay with another value.
+
+    Returns:
+        The output ``[R, H, D]`` and the scores' float32 log-sum-exp ``[R, H]``. Both are zero for an empty row.
+    """
+    sweep = Sweep(indptr, indices, q.shape[1], q.shape[2])
+    out, partial_out = sweep.buffers(q.shape, q.dtype)
+    lse, partial_lse = sweep.buffers(q.shape[:2], torch.float32)
+    inputs = _inputs(q, k, v, kind_scale, clamp, dropout, seed)
+    sweep.run(
+        forward_kernel,
+        **inputs,
+        kinds=packed(kinds),
+        out=out,
+        partial_out=partial_out,
+        lse=lse,
+        partial_lse=partial_lse,
+    )
+    merge(sweep.hubs, out, partial_out, lse, partial_lse)
+    return out, lse
+
+
+def backward(
+    grad: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    indptr: Tensor,
+    indices: Tensor,
+    kinds: Tensor | None,
+    t_indptr: Tensor,
+    t_indices: Tensor,
+    t_kinds: Tensor | None,
+    kind_scale: Tensor | None,
+    clamp: float,
+    dropout: float,
+    seed: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of ``q``, ``k``, ``v`` and ``kind_scale`` (empty without kinds), given ``grad`` of the output.
+
+    ``out`` and ``lse`` are the results of :func:`forward` for the same arguments, and ``t_*`` the transposed pattern.
+    """
+    inputs = _inputs(q, k, v, kind_scale, clamp, dropout, seed)
+    inputs |= {"grad": grad.contiguous(), "lse": lse.contiguous(), "delta": lse.new_empty(lse.shape)}
+    heads = q.shape[1], q.shape[2]
+    num_kinds = 0 if kinds is None or kind_scale is None else len(kind_scale)
+
+    sweep = Sweep(indptr, indices, *heads, half_tile=num_kinds > 0)  # it sums a tile for each kind
+    dq, partial_dq = sweep.buffers(q.shape, q.dtype)
+    partial_d_scale = lse.new_empty((sweep.num_batches, num_kinds, *heads))
+    sweep.run(
+        destination_kernel,
+        **inputs,
+        kinds=packed(kinds),
+        out=out.contiguous(),
+        dq=dq,
+        partial_dq=partial_dq,
+        partial_d_scale=partial_d_scale,
+        K=num_kinds,
+        KINDS=triton.next_power_of_2(max(num_kinds, 1)),
+    )
+    merge(sweep.hubs, dq, partial_dq)
+    d_scale = partial_d_scale.sum(0) if num_kinds else lse.new_empty(0)
+    del partial_dq, partial_d_scale
+
+    sweep = Sweep(t_indptr, t_indices, *heads)
+    dk, partial_dk = sweep.buffers(k.shape, k.dtype)
+    dv, partial_dv = sweep.buffers(v.shape, v.dtype)
+    sweep.run(
+        source_kernel, **inputs, kinds=packed(t_kinds), dk=dk, partial_dk=partial_dk, dv=dv, partial_dv=partial_dv
+    )
+    merge(sweep.hubs, dk, partial_dk)
+    merge(sweep.hubs, dv, partial_dv)
+    return dq, dk, dv, d_scale
+
+
+def _inputs(
+    q: Tensor, k: Tensor, v: Tensor, kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor
+) -> Arguments:
+    """The arguments that all three kernels take."""
+    inputs: Arguments = {
+        "kind_scale": packed(kind_scale),
+        "clamp": float(clamp),
+        "seed": seed if dropout > 0 else None,
+        "threshold": round(dropout * 2**24),
+        "gain": 1 / (1 - dropout) if dropout < 1 else 0.0,
+    }
+    for name, x in zip("qkv", map(packed_rows, (q, k, v)), strict=True):
+        inputs |= {name: x, f"{name}_stride": x.stride(0)}
+    return inputs

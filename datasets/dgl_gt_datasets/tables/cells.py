@@ -1,0 +1,125 @@
+"""What the cells of a column mean: text, numbers, dates or lists, whether typed (Parquet) or spelled (CSV)."""
+
+import polars as pl
+
+from dgl_gt_datasets.tables.names import count
+
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"]
+_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_EXPONENT = r"([eE][+-]?\d+)?$"
+_POINT_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?" + _EXPONENT  # 1,234.5
+_COMMA_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?" + _EXPONENT  # 1.234,5
+_EITHER_STYLE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234
+_DAY = 86_400_000  # milliseconds
+
+
+def text(column: pl.Series) -> pl.Series:
+    """Each cell as text without surrounding spaces, null where empty. The float 7.0 reads as ``"7"``."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise ValueError(f"column {column.name!r} holds {column.dtype}, but must hold one plain value a row.")
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype.is_integer():
+        return column.cast(pl.String)
+    return column.cast(pl.String).str.strip_chars().replace("", None)
+
+
+def words(column: pl.Series) -> pl.Series:
+    """``text``, and null also where a cell says that it is missing, as ``NA`` does."""
+    cells = text(column)
+    return cells.set(cells.str.to_lowercase().is_in(MISSING_WORDS).fill_null(False), None)
+
+
+def decimal_mark(frame: pl.DataFrame, separator: str) -> str | None:
+    """The decimal mark of a text file, going by its unambiguous numbers. None if they do not settle it."""
+
+    def shows(mark: str, style: str, other: str) -> bool:
+        marked = (_bare(column.filter(column.str.contains(mark, literal=True))) for column in frame)
+        return any((cells.str.contains(style) & ~cells.str.contains(other)).any() for cells in marked)
+
+    comma, point = shows(",", _COMMA_STYLE, _POINT_STYLE), shows(".", _POINT_STYLE, _COMMA_STYLE)
+    if comma != point:
+        return "," if comma else "."
+    if separator == ";" and not point:  # spreadsheets take semicolons where the comma is the decimal mark
+        cells = pl.all().str.strip_chars()
+        dotted = frame.select(pl.any_horizontal(cells.str.contains(_EITHER_STYLE) & cells.str.contains(r"\.")).any())
+        return None if dotted.item() else ","
+    return None
+
+
+def _bare(cells: pl.Series) -> pl.Series:
+    """Numbers without currency and percent signs or spaces between thousands, and with a plain minus sign."""
+    cells = cells.str.replace_all(r"^\s+|\s*\p{Sc}\s*|\s*%?\s*$", "").str.replace("\N{MINUS SIGN}", "-")
+    return cells.str.replace_all(r"[\s'\x{2019}](\d{3})", "$1").str.replace(r"^\(([\d.,]+)\)$", "-$1")
+
+
+def numbers(column: pl.Series, mark: str | None) -> pl.Series:
+    """Float64, null or NaN where a cell is missing or is no number. True and yes are 1, and 12% is 0.12."""
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64)
+    cells = text(column)
+    plain = cells.cast(pl.Float64, strict=False)
+    if mark != "," and plain.null_count() == cells.null_count():
+        return plain
+    bare = _bare(cells).str.to_lowercase().replace(_TRUTH)
+    unclear = bare.filter(bare.str.contains(_EITHER_STYLE) & bare.str.contains(","))
+    if mark is None and len(unclear):
+        raise ValueError(
+            f"column {column.name!r} has {count(len(unclear), 'number')} in which the comma may mark decimals or "
+            f"thousands, such as {unclear[0]!r}. Save numbers with a decimal point and no thousands separator."
+        )
+    cell = pl.col("bare")
+    point = pl.when(cell.str.contains(_POINT_STYLE)).then(cell.str.replace_all(",", ""))
+    comma = pl.when(cell.str.contains(_COMMA_STYLE)).then(cell.str.replace_all(r"\.", "").str.replace(",", "."))
+    value = pl.coalesce(*((comma, point) if mark == "," else (point, comma)), cell).cast(pl.Float64, strict=False)
+    value = pl.when("percent").then(value / 100).otherwise(value)
+    return pl.DataFrame({"bare": bare, "percent": cells.str.ends_with("%")}).select(value.alias(column.name))[:, 0]
+
+
+def days(column: pl.Series) -> pl.Series:
+    """Dates and times, typed or in ISO 8601, as Float64 days since 1970 in UTC. Null where a cell is neither."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.dt.epoch("ms") / _DAY
+    cells = text(column).str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T").str.replace("Z$", "+00:00")
+    cells = cells.set(~cells.str.contains(r"^\d{4}-").fill_null(False), None)
+    forms = ["%F", "%FT%R", "%FT%T%.f", "%FT%T%.f%#z"]
+    readings = [cells.str.to_datetime(form, strict=False).dt.epoch("ms") for form in forms]
+    return pl.select(pl.coalesce(readings))[:, 0] / _DAY
+
+
+def lists(column: pl.Series) -> pl.Series:
+    """Lists of numbers, typed or spelled ``[1, 2]`` or ``[1 2]``. Null where a cell is no such list."""
+    if isinstance(column.dtype, pl.List | pl.Array):
+        inner = column.dtype.inner
+        if not (inner.is_numeric() or inner in (pl.Boolean, pl.Null)):
+            return pl.Series(column.name, [None] * len(column), pl.List(pl.Float64))
+        return column.cast(pl.List(pl.Float32 if inner == pl.Float32 else pl.Float64))
+    element = r"([+-]?([\d.]+(e[+-]?\d+)?|inf|infinity)|nan|null|none)"
+    inside = text(column).str.extract(rf"(?i)^\[\s*(({element}([\s,]+{element})*)?)\s*\]$")
+    return inside.str.extract_all(r"[^\s,]+").cast(pl.List(pl.Float64), strict=False)
+
+
+def unread(column: pl.Series, values: pl.Series) -> pl.Series:
+    """Boolean: the cells that are not missing, yet gave none of ``values``."""
+    if column.dtype.is_nested() or values.null_count() == column.null_count():
+        return values.is_null() & column.is_not_null()
+    return values.is_null() & words(column).is_not_null()
+
+
+def loose(cells: pl.Series) -> pl.Series:
+    """Text on which other spellings of one value agree: ``1.0`` and ``1``, ``TRUE`` and ``true``."""
+    return cells.str.to_lowercase().str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(_TRUTH)
+
+
+def indices(cells: pl.Series, known: tuple[str, ...]) -> pl.Series:
+    """The index in ``known`` of each text, or else of the only known value that it is another spelling of, or null."""
+    names = pl.Series(known, dtype=pl.String)
+    places = pl.Series(range(len(known)), dtype=pl.Int64)
+    exact = cells.replace_strict(names, places, default=None, return_dtype=pl.Int64)
+    if exact.null_count() == cells.null_count():
+        return exact
+    clear = loose(names).is_unique()
+    close = loose(cells).replace_strict(
+        loose(names).filter(clear), places.filter(clear), default=None, return_dtype=pl.Int64
+    )
+    return exact.zip_with(exact.is_not_null(), close)

@@ -1,0 +1,107 @@
+"""Choosing, from its training rows, how a column becomes features."""
+
+import numpy as np
+import polars as pl
+
+from dgl_gt_datasets.tables import cells
+from dgl_gt_datasets.tables.encoding import ColumnEncoding
+from dgl_gt_datasets.tables.names import count
+
+MAX_CATEGORIES = 64
+_FEW_ROWS = 10  # fewer values than this may all differ by chance
+
+Fitted = tuple[ColumnEncoding | None, str]
+"""A column's encoding, or None if it is left out, and a remark on it, or ""."""
+
+
+def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted:
+    """Text is a number, a date or a list if most of it reads so. Encoding then reports the cells that do not."""
+    name, dtype = column.name, column.dtype
+    if categorical or dtype in (pl.Categorical, pl.Enum):
+        return _fit_categories(column, asked=categorical)
+    if dtype in (pl.List, pl.Array):
+        return _fit_list(column)
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Duration, pl.Time):
+        return None, f"is left out: its type, {dtype}, is not supported. Convert it to numbers or text"
+    if dtype.is_temporal():
+        return _fit_scalar(ColumnEncoding(name, "date"), cells.days(column))
+    if dtype != pl.String:
+        return _fit_scalar(ColumnEncoding(name, "number"), cells.numbers(column, mark))
+
+    present = cells.words(column).drop_nulls()
+
+    def mostly(values: pl.Series) -> bool:
+        return 2 * values.count() > len(present)
+
+    if not present.str.contains(r"^0\d+$").any():  # 02134 is a code, not an amount
+        values = cells.numbers(column, mark).fill_nan(None)
+        if mostly(values) or present.is_empty():
+            return _fit_scalar(ColumnEncoding(name, "number"), values)
+    if mostly(values := cells.days(column)):
+        return _fit_scalar(ColumnEncoding(name, "date"), values)
+    if mostly(cells.lists(column)):
+        return _fit_list(column)
+    if mostly(present.str.extract(r"^(\d{1,4}[./-](\d\d?|[A-Za-z]{3})[./-]\d{2,4})\b")):
+        raise ValueError(
+            f"column {name!r} seems to hold dates whose order of day and month is not known, such as {present[0]!r}. "
+            "Write them as 2024-12-31, or name the column in `categorical` or `ignore`."
+        )
+    return _fit_categories(column, asked=False)
+
+
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation of the finite values. The latter is exactly 0 if they are all equal."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    if not len(finite) or finite.min() == finite.max():
+        return float(finite[0]) if len(finite) else 0.0, 0.0
+    unit = np.abs(finite).max()  # keeps the squares in range
+    finite /= unit
+    return float(finite.mean() * unit), float(finite.std() * unit)
+
+
+def _fit_scalar(column: ColumnEncoding, values: pl.Series) -> Fitted:
+    array = values.to_numpy()
+    missing = int(np.isnan(array).sum())
+    mean, std = _moments(array)
+    if missing == len(array):
+        return None, "is left out: it is empty in the training rows"
+    if std == 0 and not missing and np.isfinite(array).all():
+        return None, "is left out: it is constant in the training rows"
+    remark = ""
+    if column.kind == "number" and len(array) >= 100 and (array == array.round()).all() and values.is_unique().all():
+        remark = "is a different whole number in every row, and is used as an amount. If it is an id, `ignore` it"
+    return ColumnEncoding(column.name, column.kind, (mean,), (std,), flags_missing=missing > 0), remark
+
+
+def _fit_list(column: pl.Series) -> Fitted:
+    values = cells.lists(column)
+    lengths = values.list.len().fill_null(0)
+    if not lengths.max():
+        return None, "is left out: it holds no list of numbers in the training rows"
+    width = int(np.bincount(lengths.filter(lengths > 0)).argmax())  # encoding reports the other lengths
+    matrix = values.filter(lengths == width).list.to_array(width).to_numpy()
+    mean, std = zip(*map(_moments, matrix.T), strict=True)
+    return ColumnEncoding(column.name, "list", mean, std, flags_missing=len(matrix) < len(column)), ""
+
+
+def _fit_categories(column: pl.Series, asked: bool) -> Fitted:
+    values = cells.text(column).alias("value")
+    tally = values.drop_nulls().value_counts().sort(["count", "value"], descending=[True, False])
+    if values.n_unique() == 1:
+        return None, f"is left out: it is {'constant' if len(tally) else 'empty'} in the training rows"
+    if not asked and values.count() >= _FEW_ROWS and len(tally) > 0.9 * values.count():
+        return None, (
+            f"is left out: it looks like free text or an id, with {count(len(tally), 'different value')} in "
+            f"{count(values.count(), 'training row')}. To use text, add its embedding as a list column"
+        )
+    kept, remark = tally, ""
+    if len(tally) > MAX_CATEGORIES:
+        kept = tally.filter(pl.col("count") > 1).head(MAX_CATEGORIES)
+        remark = (
+            f"has {len(tally):,} categories. The {len(kept)} most common have a feature each, and the rest "
+            f"({1 - kept['count'].sum() / values.count():.0%} of the training values) are pooled in one"
+        )
+    categories = tuple(sorted(kept["value"]))
+    return ColumnEncoding(
+        column.name, "category", categories=categories, pooled=len(kept) < len(tally), flags_missing=values.has_nulls()
+    ), remark

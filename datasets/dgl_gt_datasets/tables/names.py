@@ -1,0 +1,37 @@
+"""Matching column names as people write them, and listing values in messages."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+
+def fold(name: str) -> str:
+    """A name without its case and spacing: ``" Node ID"`` and ``"node_id"`` fold alike."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def listing(values: Sequence[object], limit: int = 8) -> str:
+    """The first few values, for a message."""
+    shown = ", ".join(repr(value)[:60] for value in values[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
+def count(number: int, noun: str) -> str:
+    """``"1 row"``, ``"1,200 rows"``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def check_distinct(names: Sequence[str], where: str) -> None:
+    """Refuse a table in which two columns have one name."""
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{where} has more than one column named {listing(repeated)}. Rename or remove the repeats.")
+
+
+def missing_column(name: str, present: Sequence[str], where: str, way_out: str) -> ValueError:
+    """The error for a column that is not there."""
+    close = difflib.get_close_matches(name, present, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return ValueError(
+        f"{where} has no column {name!r}.{hint} It has {count(len(present), 'column')}: {listing(present)}. {way_out}"
+    )

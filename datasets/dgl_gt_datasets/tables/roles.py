@@ -1,0 +1,105 @@
+"""Which column of each table does what."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column
+from dgl_gt_datasets.tables.table import Table
+
+_ROW_NUMBER = re.compile(r"Unnamed: \d+|__index_level_\d+__|")  # what pandas and R call a column without a name
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column names as the tables spell them. ``graph`` is the node table's graph id, ``edge_graph`` the edges'."""
+
+    source: str
+    target: str
+    weight: str | None
+    edge_graph: str | None
+    id: str | None = None
+    graph: str | None = None
+    labels: tuple[str, ...] = ()
+    split: str | None = None
+    features: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+
+def _several(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def assign_roles(
+    nodes: Table | None,
+    edges: Table,
+    *,
+    id: str,
+    source: str,
+    target: str,
+    label: str | Sequence[str] | None,
+    weight: str | None,
+    split: str | None,
+    graph_id: str | None,
+    ignore: Sequence[str],
+    categorical: Sequence[str],
+    strict: bool,
+) -> tuple[Roles, list[str]]:
+    """The roles, and notes. Without ``strict``, the columns that only training needs may be absent."""
+    tables = [table for table in (nodes, edges) if table]
+    ignored = {found for name in _several(ignore) for table in tables if (found := table.find(name))}
+    for name in _several(ignore) if strict else ():
+        if not any(table.find(name) for table in tables):
+            raise missing_column(name, tables[0].names, tables[0].where, "Correct the `ignore` option.")
+
+    def named(table: Table, names: str | Sequence[str] | None, option: str) -> list[str]:
+        if strict:
+            return [table.require(name, option) for name in _several(names)]
+        return [found for name in _several(names) if (found := table.find(name)) and found not in ignored]
+
+    def by_default(table: Table, name: str) -> list[str]:
+        return [found for found in _several(table.find(name)) if found not in ignored]
+
+    source, target = edges.require(source, "source"), edges.require(target, "target")
+    if weight:
+        weight = edges.require(weight, "weight")
+    elif strict:
+        weight = next(iter(by_default(edges, "weight")), None)
+    edge_graph = None if graph_id is None else edges.find(graph_id) if nodes else edges.require(graph_id, "graph_id")
+    used = [name for name in (source, target, weight, edge_graph) if name]
+    check_distinct(used, f"the choice of columns in {edges.where}")
+    notes = [f"Edge weights come from column {weight!r}."] if weight and strict else []
+    if unused := [name for name in edges.names if name not in {*used, *ignored} and not _ROW_NUMBER.fullmatch(name)]:
+        notes.append(f"Not used from the edge table: {listing(unused)}.")
+    if nodes is None:
+        if strict and (label or split or categorical):
+            raise ValueError("`label`, `split` and `categorical` name columns of the node table, but none was given.")
+        return Roles(source, target, weight, edge_graph), notes
+
+    id, graph = nodes.require(id, "id"), None if graph_id is None else nodes.require(graph_id, "graph_id")
+    labels = named(nodes, label, "label") if label else by_default(nodes, "label")
+    if len(labels) < len(_several(label)):
+        labels = []  # some of a model's targets are not enough to score it
+    splits = named(nodes, split, "split") if split else by_default(nodes, "split")
+    used = [id, *_several(graph), *labels, *splits]
+    check_distinct(used, f"the choice of columns in {nodes.where}")
+    forced = named(nodes, categorical, "categorical")
+    features = []
+    for name in nodes.names:
+        if name in used or name in ignored:
+            continue
+        if reason := None if name in forced else _never_a_feature(name):
+            notes += [f"Column {name!r} is left out: {reason}."] if strict else []
+        else:
+            features.append(name)
+    split = splits[0] if splits else None
+    roles = Roles(source, target, weight, edge_graph, id, graph, tuple(labels), split, tuple(features), tuple(forced))
+    return roles, notes
+
+
+def _never_a_feature(name: str) -> str | None:
+    if fold(name) in ("label", "labels", "split"):
+        return "a column of that name could give the labels away. Rename it to use it as a feature"
+    if fold(name) == "graph_id":
+        return "to predict a label for each graph, name it in `graph_id`"
+    return "it has no name, like a saved row number" if _ROW_NUMBER.fullmatch(name) else None

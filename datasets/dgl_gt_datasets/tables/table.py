@@ -1,0 +1,172 @@
+"""One table, wherever it lies: a text file, Parquet files or a data frame. Parquet stays on disk until asked for."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dgl_gt_datasets.tables import cells
+from dgl_gt_datasets.tables.delimited import read_delimited
+from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | pd.DataFrame"
+_PARQUET = (".parquet", ".parq", ".pq")
+
+
+@contextlib.contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Turn the errors of the table libraries into errors that name the table."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pa.ArrowException) as error:
+        cause = "; ".join(str(part).partition("\n")[0] for part in error.args)
+        raise ValueError(f"cannot read {where}: {cause}. Check that it is whole, with one type a column.") from error
+    except OSError as error:
+        raise type(error)(f"cannot read {where}: {error.strerror or error}.") from error
+
+
+class Table:
+    """Named columns, read whole or in blocks of rows.
+
+    Attributes:
+        where: what messages call the table.
+        mark: the decimal mark of its text, if known.
+    """
+
+    where: str
+    names: list[str]
+    mark: str | None = None
+
+    def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        """These columns, at most ``rows`` rows at a time, in the table's order."""
+        raise NotImplementedError
+
+    def read(self, names: Sequence[str]) -> pl.DataFrame:
+        """These columns, whole."""
+        raise NotImplementedError
+
+    def find(self, name: str) -> str | None:
+        """The column with this name, or else the one that differs from it only in case and spacing."""
+        if name in self.names:
+            return name
+        found = [other for other in self.names if fold(other) == fold(name)]
+        if len(found) > 1:
+            raise ValueError(f"in {self.where}, {name!r} may mean any of {listing(found)}. Rename all but one.")
+        return found[0] if found else None
+
+    def require(self, name: str, option: str) -> str:
+        """``find``, for a column that must be there."""
+        if (found := self.find(name)) is None:
+            raise missing_column(name, self.names, self.where, f"Name the right one with the `{option}` option.")
+        return found
+
+
+class FrameTable(Table):
+    """A table in memory."""
+
+    def __init__(self, frame: pl.DataFrame, where: str, mark: str | None = None) -> None:
+        self.frame, self.names, self.where, self.mark = frame, frame.columns, where, mark
+
+    def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        return self.read(names).iter_slices(rows)
+
+    def read(self, names: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame([self.frame[name] for name in names])
+
+
+class ParquetTable(Table):
+    """A Parquet file or a folder of parts. Arrow streams it, in little memory however large its row groups are."""
+
+    def __init__(self, path: Path, where: str) -> None:
+        self.path, self.where = path, where
+        self.parts = _parts(path, where) if path.is_dir() else [path]
+        self.stamps = [_stamp(part) for part in self.parts]
+        self.names, *others = (self._names(part) for part in self.parts)
+        check_distinct(self.names, where)
+        for part, names in zip(self.parts[1:], others, strict=True):
+            if differing := sorted(set(names) ^ set(self.names)):
+                raise ValueError(
+                    f"the parts of {where} differ: only one of {self.parts[0].name} and {part.name} has "
+                    f"{listing(differing)}. Keep one table a folder."
+                )
+
+    def _names(self, part: Path) -> list[str]:
+        with reading(str(part)):
+            stored = pq.read_schema(part).names
+        return stored + [name for name in self._partition(part) if name not in stored]
+
+    def _partition(self, part: Path) -> dict[str, str | None]:
+        """The columns that a part's folders spell, as in ``split=train/``."""
+        pairs = (folder.split("=", 1) for folder in part.relative_to(self.path).parts[:-1] if "=" in folder)
+        return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
+
+    def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        for part, stamp in zip(self.parts, self.stamps, strict=True):
+            with reading(self.where), pq.ParquetFile(part, buffer_size=1 << 16, pre_buffer=False) as file:
+                if _stamp(part) != stamp:
+                    raise ValueError(f"{part} changed while it was in use. Read the tables again.")
+                stored = [name for name in names if name in set(file.schema_arrow.names)]
+                spelled = {name: value for name, value in self._partition(part).items() if name not in stored}
+                batches = file.iter_batches(rows, columns=stored or file.schema_arrow.names[:1])
+                for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
+                    block = pl.DataFrame(batch).with_columns(**{k: pl.lit(v, pl.String) for k, v in spelled.items()})
+                    yield pl.DataFrame([block[name] for name in names])
+
+    def read(self, names: Sequence[str]) -> pl.DataFrame:
+        return join_blocks(list(self.blocks(names, 1 << 20)))
+
+
+def join_blocks(blocks: list[pl.DataFrame]) -> pl.DataFrame:
+    """Blocks end to end. Parts may differ in a column's type, as when one of them has missing values."""
+    return pl.concat([block for block in blocks if len(block)] or blocks[:1], how="vertical_relaxed")
+
+
+def _stamp(part: Path) -> tuple[int, int]:
+    status = part.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _parts(folder: Path, where: str) -> list[Path]:
+    """The Parquet files in a folder, without the hidden and ``_SUCCESS`` files that writers leave."""
+    parts = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and path.suffix.lower() in (*_PARQUET, "")
+        and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
+    ]
+    if not parts:
+        raise ValueError(f"{where} is a folder without Parquet files. Name a file, or a folder of Parquet parts.")
+    return parts
+
+
+def open_table(source: Source, role: str, required: Sequence[str]) -> Table:
+    """Open the ``role`` ("node" or "edge") table. ``required`` names tell a text file's header from its title."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        where = f"the {role} table {path}"
+        with reading(where):
+            if path.is_dir() or path.suffix.lower() in _PARQUET:
+                return ParquetTable(path, where)
+            if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".feather", ".arrow"):
+                raise ValueError(f"{where} is a {path.suffix} file. Save it as CSV, TSV or Parquet.")
+            frame, separator = read_delimited(path, required, where)
+            return FrameTable(frame, where, cells.decimal_mark(frame, separator))
+    where = f"the {role} table"
+    with reading(where):
+        if isinstance(source, pl.DataFrame | pl.LazyFrame):
+            return FrameTable(source.lazy().collect(), where)
+        if not hasattr(source, "reset_index") or not hasattr(source, "columns"):
+            raise ValueError(f"{where} must be a path, or a pandas or polars frame, got {type(source).__name__}.")
+        check_distinct([str(name) for name in source.columns], where)
+        levels = [name for name in source.index.names if name is not None and name not in source.columns]
+        return FrameTable(pl.from_pandas(source.reset_index(levels) if levels else source), where)

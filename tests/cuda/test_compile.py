@@ -63,6 +63,7 @@ def assert_no_spills(kernels, folder):
     [
         (8, 16, torch.float32, 0, 0.0),
         (8, 16, torch.bfloat16, 5, 0.1),
+        (8, 16, torch.bfloat16, 4, 0.0),
         (4, 16, torch.float32, 4, 0.0),
         (4, 16, torch.float16, 0, 0.1),
         (3, 7, torch.float32, 5, 0.1),

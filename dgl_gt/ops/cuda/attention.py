@@ -42,7 +42,7 @@ def forward(
     Returns:
         The output ``[R, H, D]`` and the scores' float32 log-sum-exp ``[R, H]``. Both are zero for an empty row.
     """
-    sweep = Sweep(indptr, indices, q.shape[1], q.shape[2])
+    sweep = _sweep(indptr, indices, kinds, q)
     out, partial_out = sweep.buffers(q.shape, q.dtype)
     lse, partial_lse = sweep.buffers(q.shape[:2], torch.float32)
     inputs = _inputs(q, k, v, kind_scale, clamp, dropout, seed)
@@ -83,12 +83,11 @@ def backward(
     """
     inputs = _inputs(q, k, v, kind_scale, clamp, dropout, seed)
     inputs |= {"grad": grad.contiguous(), "lse": lse.contiguous(), "delta": lse.new_empty(lse.shape)}
-    heads = q.shape[1], q.shape[2]
     num_kinds = 0 if kinds is None or kind_scale is None else len(kind_scale)
 
-    sweep = Sweep(indptr, indices, *heads, half_tile=num_kinds > 0)  # it sums a tile for each kind
+    sweep = _sweep(indptr, indices, kinds, q)
     dq, partial_dq = sweep.buffers(q.shape, q.dtype)
-    partial_d_scale = lse.new_empty((sweep.num_batches, num_kinds, *heads))
+    partial_d_scale = lse.new_empty((sweep.num_batches, num_kinds, *q.shape[1:]))
     sweep.run(
         destination_kernel,
         **inputs,
@@ -104,7 +103,7 @@ def backward(
     d_scale = partial_d_scale.sum(0) if num_kinds else lse.new_empty(0)
     del partial_dq, partial_d_scale
 
-    sweep = Sweep(t_indptr, t_indices, *heads)
+    sweep = _sweep(t_indptr, t_indices, t_kinds, q)
     dk, partial_dk = sweep.buffers(k.shape, k.dtype)
     dv, partial_dv = sweep.buffers(v.shape, v.dtype)
     sweep.run(
@@ -113,6 +112,11 @@ def backward(
     merge(sweep.hubs, dk, partial_dk)
     merge(sweep.hubs, dv, partial_dv)
     return dq, dk, dv, d_scale
+
+
+def _sweep(indptr: Tensor, indices: Tensor, kinds: Tensor | None, q: Tensor) -> Sweep:
+    # Kinds take more registers: a tile of scales, and for their gradient a tile for each kind.
+    return Sweep(indptr, indices, q.shape[1], q.shape[2], half_tile=kinds is not None)
 
 
 def _inputs(

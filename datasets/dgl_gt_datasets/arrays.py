@@ -1,0 +1,86 @@
+"""Turning raw arrays into the parts of a ``Dataset``: edges, features and splits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from dgl_gt import DGLGraph, Split
+
+
+def check_rows(values: Any, rows: int, what: str) -> None:
+    """Refuse an array that does not hold one row for each of ``rows`` nodes, edges or graphs."""
+    if values.shape[0] != rows:
+        raise ValueError(f"there are {values.shape[0]} rows for {rows} {what}")
+
+
+def check_range(values: np.ndarray, low: int, high: int, what: str) -> None:
+    """Refuse values that are not whole numbers from ``low`` to ``high``."""
+    bad = (values < low) | (values > high)
+    if values.dtype.kind == "f":
+        bad |= values != np.rint(values)
+    if bad.any():
+        place = np.argwhere(bad)[0]
+        raise ValueError(f"{what} must be from {low} to {high}, but row {place[0] + 1} has {values[tuple(place)]}")
+
+
+def _distinct(codes: np.ndarray) -> np.ndarray:
+    codes = np.sort(codes)  # many times faster than np.unique, which hashes
+    return codes[np.diff(codes, prepend=-1) != 0]
+
+
+def is_symmetric(graph: DGLGraph) -> bool:
+    """Whether every edge is also stored the other way."""
+    (u, v), nodes = (end.numpy() for end in graph.edges()), graph.num_nodes()
+    return np.array_equal(_distinct(u * nodes + v), _distinct(v * nodes + u))
+
+
+def both_ways(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sources and targets that hold each of the ``[E, 2]`` edges exactly once in each direction."""
+    check_range(edges, 0, nodes - 1, "node ids")
+    u, v = edges.astype(np.int64, copy=False).T
+    return np.divmod(_distinct(np.concatenate([u * nodes + v, v * nodes + u])), nodes)
+
+
+def constant_features(nodes: int) -> Tensor:
+    """The one feature of a graph that has none."""
+    return torch.ones(nodes, 1)
+
+
+def dense_features(values: Any, nodes: int) -> Tensor:
+    """A dense or SciPy sparse matrix as finite float32 ``[N, F]``. A sparse one is never dense in float64."""
+    check_rows(values, nodes, "nodes")
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32, copy=False)
+    if scipy.sparse.issparse(values):
+        values = values.tocsr().toarray()
+    if values.size and not np.isfinite([values.min(), values.max()]).all():
+        node, column = np.argwhere(~np.isfinite(values))[0]
+        raise ValueError(f"features must be finite in float32, but node {node} has {values[node, column]}")
+    return torch.from_numpy(np.require(values, requirements="CWE"))
+
+
+def one_hot(codes: np.ndarray, widths: Sequence[int] | None = None) -> Tensor:
+    """A block of indicators for each column of ``[N, C]``: for ``0..width - 1``, or else for its distinct values."""
+    if widths is None:
+        found = [np.unique(column, return_inverse=True) for column in codes.T]
+        widths, codes = [len(values) for values, _ in found], np.stack([inverse for _, inverse in found], axis=1)
+    for column, width in zip(codes.T, widths, strict=True):
+        check_range(column, 0, width - 1, "category numbers")
+    places = codes + np.cumsum([0, *widths[:-1]])
+    return torch.zeros(len(codes), sum(widths)).scatter_(1, torch.from_numpy(places), 1.0)
+
+
+def checked_split(parts: Sequence[ArrayLike], rows: int) -> Split:
+    """A split from its training, validation and test indices, which must be disjoint and below ``rows``."""
+    arrays = [np.asarray(part).reshape(-1) for part in parts]
+    for part in arrays:
+        check_range(part, 0, rows - 1, "a split's indices")
+    arrays = [part.astype(np.int64) for part in arrays]
+    if (uses := np.bincount(np.concatenate(arrays), minlength=1)).max() > 1:
+        raise ValueError(f"a split's parts must not overlap, but index {uses.argmax()} occurs {uses.max()} times")
+    return Split(*map(torch.from_numpy, arrays))

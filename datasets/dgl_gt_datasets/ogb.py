@@ -1,0 +1,181 @@
+"""Open Graph Benchmark sets: ogbn-arxiv, the paper graph of ogbn-mag, and the molecules.
+
+Addresses, tasks, metrics and atom categories come from the ``ogb`` package. Its readers are not called: they print,
+always read the features, and take files of different lengths without complaint.
+"""
+
+import csv
+import functools
+import importlib.resources
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from dgl_gt import Dataset, DGLGraph, Split
+from dgl_gt._dgl import without_version_check
+from dgl_gt.dataset import Metric
+from dgl_gt.graph.build import make_graph
+from dgl_gt_datasets.arrays import both_ways, check_range, check_rows, checked_split, dense_features, one_hot
+from dgl_gt_datasets.downloads import Remote, fetch, locate
+from dgl_gt_datasets.labels import Labels, class_indices, label_columns
+from dgl_gt_datasets.reading import Bundle, check_zip, parse_numbers, reading
+
+CITATION = "Hu et al. 2020, Open Graph Benchmark: Datasets for machine learning on graphs"
+NODE_SETS = ("ogbn-arxiv", "ogbn-mag")
+_METRICS: dict[str, Metric] = {"acc": "accuracy", "rocauc": "roc-auc", "ap": "average-precision", "rmse": "rmse"}
+
+
+@functools.cache
+def metadata() -> dict[str, dict[str, str]]:
+    """The columns of the package's ``master.csv`` files, by the set's name."""
+    with without_version_check():
+        package = importlib.resources.files("ogb")
+    sets: dict[str, dict[str, str]] = {}
+    for level in ("nodeproppred", "graphproppred"):
+        rows = list(csv.DictReader((package / level / "master.csv").read_text(encoding="utf-8").splitlines()))
+        sets |= {name: {row[""]: row[name] for row in rows} for name in rows[0] if name}
+    return sets
+
+
+def molecule_sets() -> list[str]:
+    """The names ``ogbg-mol*``."""
+    return [name for name, facts in metadata().items() if facts.get("data type") == "mol"]
+
+
+def _remote(name: str) -> Remote:
+    facts = metadata()[name]
+    return Remote(f"ogb/{facts['download_name']}.zip", facts["url"])
+
+
+def find_local(name: str, root: Path) -> Path | None:
+    """The folder that the ``ogb`` package unpacks, or else the published zip file, if either is there."""
+    folder, archive = root / "ogb" / name.replace("-", "_"), locate(root, _remote(name))
+    return folder if (folder / "raw").is_dir() else archive if archive.exists() else None
+
+
+def open_set(name: str, root: Path) -> Bundle:
+    """The set's files, downloaded if needed."""
+    return Bundle(find_local(name, root) or fetch(root, _remote(name), check_zip))
+
+
+def read_citations(files: Bundle, nodes: int, folder: str = "raw") -> DGLGraph:
+    """The graph with an edge from each paper to every paper that it cites."""
+    counts = _counts(files, f"{folder}/num-edge-list.csv.gz", 1)
+    with files.open(f"{folder}/edge.csv.gz") as text:
+        edges = parse_numbers(text, np.int64, 2)
+        check_rows(edges, int(counts[0]), "edges in num-edge-list.csv.gz")
+        check_range(edges, 0, nodes - 1, "node ids")
+    return make_graph(edges[:, 0], edges[:, 1], nodes)
+
+
+def count_nodes(files: Bundle) -> int:
+    """The node count of a set with one graph and one kind of node."""
+    return int(_counts(files, "raw/num-node-list.csv.gz", 1)[0])
+
+
+def read_features(files: Bundle, nodes: int, folder: str = "raw") -> Tensor:
+    """The papers' word embeddings."""
+    with files.open(_feature_file(files, folder)) as text:
+        return dense_features(parse_numbers(text, np.float32), nodes)
+
+
+def load_papers(name: str, root: Path, features: bool) -> Dataset:
+    """``ogbn-arxiv``, or the papers and citations of ``ogbn-mag``."""
+    files, facts = open_set(name, root), metadata()[name]
+    mag = facts["is hetero"] == "True"
+    nodes = _count_papers(files) if mag else count_nodes(files)
+    x = read_features(files, nodes, "raw/node-feat/paper" if mag else "raw") if features else None
+    names = _class_names(files, "labelidx2venuename" if mag else "labelidx2arxivcategeory", int(facts["num classes"]))
+    with files.open(f"raw/{'node-label/paper/' if mag else ''}node-label.csv.gz") as text:
+        labels = class_indices(parse_numbers(text, np.float64, 1), names)
+        check_rows(labels.values, nodes, "nodes")
+    graph = read_citations(files, nodes, "raw/relations/paper___cites___paper" if mag else "raw")
+    split = _split(files, f"split/{facts['split']}{'/paper' if mag else ''}", nodes)
+    metric = _METRICS[facts["eval metric"]]
+    return labels.dataset(name, graph, x, directed=True, metric=metric, citation=CITATION, splits=[split])
+
+
+def load_molecules(name: str, root: Path, features: bool) -> Dataset:
+    """An ``ogbg-mol*`` set, with the nine atom categories one-hot. Bond features are not read."""
+    files, facts = open_set(name, root), metadata()[name]
+    sizes = _counts(files, "raw/num-node-list.csv.gz")
+    counts, nodes = _counts(files, "raw/num-edge-list.csv.gz", len(sizes)), int(sizes.sum())
+    with files.open("raw/edge.csv.gz") as text:
+        edges = parse_numbers(text, np.int64, 2)  # ids count from 0 in each molecule
+        check_rows(edges, int(counts.sum()), "edges in num-edge-list.csv.gz")
+        if (outside := ((edges < 0) | (edges >= np.repeat(sizes, counts)[:, None])).any(1)).any():
+            raise ValueError(f"row {outside.argmax() + 1} has {edges[outside][0].tolist()}, outside its molecule")
+    edges += np.repeat(sizes.cumsum() - sizes, counts)[:, None]
+    graph = make_graph(*both_ways(edges, nodes), nodes, sizes=sizes)
+    x = _atom_features(files, nodes) if features else None
+    split = _split(files, f"split/{facts['split']}", len(sizes))
+    metric = _METRICS[facts["eval metric"]]
+    return _molecule_labels(files, facts, len(sizes)).dataset(
+        name, graph, x, level="graph", directed=False, metric=metric, citation=CITATION, splits=[split]
+    )
+
+
+def _counts(files: Bundle, name: str, graphs: int | None = None) -> np.ndarray:
+    with files.open(name) as text:
+        counts = parse_numbers(text, np.int64, 1)[:, 0]
+        check_rows(counts, graphs or max(len(counts), 1), "graphs")
+        check_range(counts, 0, 2**31, "counts")
+    return counts
+
+
+def _count_papers(files: Bundle) -> int:
+    with files.open("raw/num-node-dict.csv.gz") as text:
+        return int(next(csv.DictReader(text.decode().splitlines()))["paper"])
+
+
+def _feature_file(files: Bundle, folder: str) -> str:
+    if (name := f"{folder}/node-feat.csv.gz") not in files:
+        raise FileNotFoundError(
+            f"{files.path} lacks the features, {name}. Load it with features=False (--no-features), or add the file."
+        )
+    return name
+
+
+def _atom_features(files: Bundle, nodes: int) -> Tensor:
+    with without_version_check():
+        from ogb.utils.features import get_atom_feature_dims
+
+    widths = get_atom_feature_dims()
+    with files.open(_feature_file(files, "raw")) as text:
+        codes = parse_numbers(text, np.int64, len(widths))
+        check_rows(codes, nodes, "nodes")
+        return one_hot(codes, widths)
+
+
+def _molecule_labels(files: Bundle, facts: dict[str, str], graphs: int) -> Labels:
+    tasks, names = int(facts["num tasks"]), []
+    if (table := "mapping/mol.csv.gz") in files:
+        with files.open(table) as text:
+            header = next(csv.reader([text.partition(b"\n")[0].decode()]))
+        names = [column for column in header if column not in ("smiles", "mol_id")]
+    with files.open("raw/graph-label.csv.gz") as text:
+        values = parse_numbers(text, np.float32, tasks)
+        check_rows(values, graphs, "graphs")
+        if facts["task type"] != "regression" and tasks == 1:
+            return class_indices(values, ("negative", "positive"))
+        names = names if len(names) == tasks else []
+        return label_columns(values, "regression" if facts["task type"] == "regression" else "multilabel", names)
+
+
+def _class_names(files: Bundle, table: str, classes: int) -> list[str]:
+    """The names in a mapping file, which is optional. A class that it lacks is named by its number."""
+    known = {}
+    if (name := f"mapping/{table}.csv.gz") in files:
+        with files.open(name) as text:
+            known = {row[0]: row[1] for row in csv.reader(text.decode().splitlines()) if row}
+    return [known.get(str(index), str(index)) for index in range(classes)]
+
+
+def _split(files: Bundle, folder: str, rows: int) -> Split:
+    parts = []
+    for part in ("train", "valid", "test"):
+        with files.open(f"{folder}/{part}.csv.gz") as text:
+            parts.append(parse_numbers(text, np.int64, 1))
+    with reading(files.path / folder):
+        return checked_split(parts, rows)

@@ -1,0 +1,109 @@
+"""Node samples. A sampler puts the nodes in a seeded order and a sample is its start, so samples are nested."""
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from dgl_gt._dgl import DGLGraph
+from dgl_gt.choices import check_choice
+from dgl_gt.dataset import Dataset
+from dgl_gt.graph.build import graph_sizes, owners_of
+from dgl_gt.strata import generator, ranks_within, strata_of
+
+SAMPLERS = ("uniform", "stratified", "random-walk")
+WALK_STEPS = 15
+_WALKS_AT_ONCE = 8192
+
+
+def sample(
+    data: Dataset,
+    *,
+    fraction: float | None = None,
+    num_nodes: int | None = None,
+    sampler: str = "uniform",
+    seed: int = 0,
+) -> Dataset:
+    """The data induced by :func:`sample_nodes`. ``graph.ndata[dgl.NID]`` holds the original node ids."""
+    return data.keep_nodes(sample_nodes(data, fraction=fraction, num_nodes=num_nodes, sampler=sampler, seed=seed))
+
+
+def sample_nodes(
+    data: Dataset,
+    *,
+    fraction: float | None = None,
+    num_nodes: int | None = None,
+    sampler: str = "uniform",
+    seed: int = 0,
+) -> Tensor:
+    """The ascending indices of ``round(fraction * n)`` nodes, at least one, or of at most ``num_nodes``.
+
+    In a graph-level set the count applies to each graph. With one sampler and seed, a sample holds all smaller ones.
+
+    - ``uniform`` reads nothing but the node count.
+    - ``stratified`` takes one node of every class, rarest first, then keeps the classes' shares. A graph-level
+      sample keeps every graph and so every label: there it is the uniform sample.
+    - ``random-walk`` takes the nodes of short walks from uniform starts, along edges in either direction.
+    """
+    check_choice("sampler", sampler, SAMPLERS)
+    rng, total = generator(seed, "sample"), data.graph.num_nodes()
+    sizes = graph_sizes(data.graph) if data.level == "graph" else torch.tensor([total])
+    counts = _counts(sizes.numpy(), fraction, num_nodes)
+    if total == 0:
+        raise ValueError(f"{data.name} has no node to sample.")
+    if counts.sum() == total:
+        return torch.arange(total)
+    owners, order = owners_of(sizes).numpy(), rng.permutation(total)
+    if sampler == "stratified" and data.level == "node":
+        order = _stratified_order(strata_of(data), order)
+    elif sampler == "random-walk":
+        order = _walk_order(data.graph, order, owners, counts, rng)
+    return torch.from_numpy(np.flatnonzero(ranks_within(owners, order) < counts[owners]))
+
+
+def _counts(sizes: np.ndarray, fraction: float | None, num_nodes: int | None) -> np.ndarray:
+    """How many nodes each graph keeps."""
+    if fraction is not None and num_nodes is None:
+        if not 0 < fraction <= 1:
+            raise ValueError(f"fraction must be in (0, 1], got {fraction}. For 10% of the nodes, pass 0.1.")
+        return np.minimum(np.rint(fraction * sizes).astype(np.int64).clip(min=1), sizes)
+    if num_nodes is not None and fraction is None:
+        if num_nodes < 1 or num_nodes % 1:
+            raise ValueError(f"num_nodes must be a whole number from 1, got {num_nodes}. For a share, pass fraction.")
+        return np.minimum(int(num_nodes), sizes)
+    raise ValueError(f"pass one of fraction and num_nodes, got fraction={fraction} and num_nodes={num_nodes}.")
+
+
+def _stratified_order(strata: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
+    """Nodes by the share of their class that comes before them. Unlabelled nodes are one more class, last in a tie."""
+    sizes = np.bincount(strata + 1)[strata + 1]
+    ranks = ranks_within(strata, shuffled)
+    due = np.where((ranks == 0) & (strata >= 0), -1 / sizes, (ranks + 0.5) / sizes)
+    return shuffled[due[shuffled].argsort(kind="stable")]
+
+
+def _walk_order(
+    graph: DGLGraph, starts: np.ndarray, owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Nodes by their first visit in one walk from each of ``starts``, stopping once every graph has its count."""
+    u, v = (end.cpu().numpy() for end in graph.edges())
+    adjacency = scipy.sparse.csr_array((np.ones(len(u), dtype=bool), (u, v)), shape=(len(starts), len(starts)))
+    adjacency = adjacency + adjacency.T
+    offsets, neighbors = adjacency.indptr, adjacency.indices
+    degrees = np.diff(offsets)
+    seen, missing, visits = np.zeros(len(starts), dtype=bool), counts.copy(), []
+    for first in range(0, len(starts), _WALKS_AT_ONCE):
+        roots = starts[first : first + _WALKS_AT_ONCE]
+        walks = np.repeat(roots[:, None], WALK_STEPS + 1, axis=1)
+        moving = np.flatnonzero(degrees[roots])
+        here = roots[moving]
+        for step in range(1, WALK_STEPS + 1):
+            walks[moving, step] = here = neighbors[offsets[here] + rng.integers(degrees[here])]
+        new = walks[~seen[walks]]
+        new = new[np.sort(np.unique(new, return_index=True)[1])]
+        seen[new] = True
+        visits.append(new)
+        missing -= np.bincount(owners[new], minlength=len(counts))
+        if (missing <= 0).all():
+            break
+    return np.concatenate([*visits, np.flatnonzero(~seen)])

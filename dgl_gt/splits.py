@@ -1,0 +1,70 @@
+"""Dividing the nodes of a graph, or the graphs of a set, into training, validation and test parts."""
+
+import re
+
+import numpy as np
+import torch
+
+from dgl_gt.dataset import Dataset, Split
+from dgl_gt.strata import generator, ranks_within, strata_of
+
+SPLITS = ("random", "stratified", "official", "official:K", "kfold:K", "kfold:K/N")
+_TRAIN, _VAL, _TEST, _NO_PART = range(4)
+
+
+def make_split(data: Dataset, split: str = "random", seed: int = 0) -> Split:
+    """Split the rows of ``data.labels``. ``K`` counts from 0.
+
+    - ``random``: 50/25/25 of all rows, labelled or not. It depends on the seed and the row count alone.
+    - ``stratified``: 50/25/25 of every class. A class's first row trains. Unlabelled rows are in no part.
+    - ``official``: published split number ``seed % len(data.splits)``; ``official:K``: number K.
+    - ``kfold:K``, ``kfold:K/N``: the test part is stratified fold K of N (default 10), and a tenth of the other
+      graphs validate. Keep the seed fixed over K, so that every graph is tested once.
+    """
+    rng = generator(seed, "split")
+    if official := re.fullmatch(r"official(?::(\d+))?", split):
+        return _published(data, None if official[1] is None else int(official[1]), seed)
+    if fold := re.fullmatch(r"kfold:(\d+)(?:/(\d+))?", split):
+        part = _fold(data, int(fold[1]), int(fold[2] or 10), rng)
+    elif split == "random":
+        rows = len(data.labels)
+        part = np.digitize(rng.permutation(rows), [rows // 2, rows // 2 + rows // 4])
+    elif split == "stratified":
+        strata = strata_of(data)
+        ranks = ranks_within(strata, rng.permutation(len(strata)))
+        part = np.where(strata < 0, _NO_PART, np.array([_TRAIN, _VAL, _TEST, _TRAIN])[ranks % 4])
+    else:
+        raise ValueError(f"unknown split {split!r}. Choose from: {', '.join(SPLITS)}, where K and N are numbers.")
+    train, val, test = (torch.from_numpy(np.flatnonzero(part == which)) for which in (_TRAIN, _VAL, _TEST))
+    if not (len(train) and len(val) and len(test)):
+        raise ValueError(
+            f"{data.name} is too small for the split {split!r}: it gives {len(train)} training, {len(val)} validation "
+            f"and {len(test)} test {data.level}s. Every part needs at least one, so label more {data.level}s."
+        )
+    return Split(train, val, test)
+
+
+def _published(data: Dataset, number: int | None, seed: int) -> Split:
+    if not data.splits:
+        raise ValueError(
+            f"{data.name} has no published split, or its split file is not in the data root. "
+            "Use the split 'random' or 'stratified'."
+        )
+    if number is not None and number >= len(data.splits):
+        raise ValueError(f"{data.name} has the published splits 0 to {len(data.splits) - 1}, got 'official:{number}'.")
+    return data.splits[seed % len(data.splits) if number is None else number]
+
+
+def _fold(data: Dataset, fold: int, folds: int, rng: np.random.Generator) -> np.ndarray:
+    if data.level != "graph":
+        raise ValueError(f"k-fold splits are for sets of graphs, but {data.name} labels nodes. Use 'stratified'.")
+    if folds < 2 or fold >= folds:
+        raise ValueError(f"'kfold:K/N' needs N of 2 or more and K from 0 to N - 1, got K = {fold} and N = {folds}.")
+    strata = strata_of(data)
+    rows = np.lexsort((rng.permutation(len(strata)), strata))
+    rows = rows[strata[rows] >= 0]  # class after class, so every N-th row is a stratified fold
+    tested = np.arange(len(rows)) % folds == fold
+    part = np.full(len(strata), _NO_PART)
+    part[rows] = np.where(tested, _TEST, _TRAIN)
+    part[rows[~tested][::-10]] = _VAL
+    return part

@@ -60,7 +60,9 @@ class Dataset:
         rows = nodes if self.level == "node" else self.graph.batch_size
         shape = [rows] if self.has_classes else [rows, self.num_classes]
         if list(self.labels.shape) != shape:
-            raise ValueError(f"{self.task} labels must be {shape}, a row a {self.level}, got {list(self.labels.shape)}.")
+            raise ValueError(
+                f"{self.task} labels must be {shape}, a row a {self.level}, got {list(self.labels.shape)}."
+            )
 
     @property
     def has_classes(self) -> bool:

@@ -1,0 +1,25 @@
+"""Layers that can be combined alone. Each takes the graph first."""
+
+from dgl_gt.nn.attention import DenseAttention, ExphormerAttention, SparseAttention, attention_constants
+from dgl_gt.nn.encodings import RPEARL, GNNEncoding
+from dgl_gt.nn.filters import FilterStack, GraphConv, GraphFilter
+from dgl_gt.nn.networks import Exphormer, FilterNetwork, GraphTransformer, Network, TransformerBlock
+from dgl_gt.nn.readout import Readout
+
+__all__ = [
+    "RPEARL",
+    "DenseAttention",
+    "Exphormer",
+    "ExphormerAttention",
+    "FilterNetwork",
+    "FilterStack",
+    "GNNEncoding",
+    "GraphConv",
+    "GraphFilter",
+    "GraphTransformer",
+    "Network",
+    "Readout",
+    "SparseAttention",
+    "TransformerBlock",
+    "attention_constants",
+]

@@ -1,0 +1,204 @@
+"""Everything derived from one graph, computed once and kept for as long as the graph lives unchanged."""
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from dgl_gt._dgl import DGLGraph
+from dgl_gt.choices import check_choice
+from dgl_gt.graph import khop
+from dgl_gt.graph.blocks import AtOnce, InBlocks, RowSource
+from dgl_gt.graph.build import check_weights, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
+from dgl_gt.graph.expander import EdgeKind, expander_pattern, interaction_pattern
+from dgl_gt.graph.pattern import ALL, Pattern
+from dgl_gt.tracing import untraced
+
+T = TypeVar("T")
+
+Flow = Literal["in", "out", "undirected"]
+"""What a node reads: its in-neighbours (the edges as stored), its out-neighbours, or both as one set."""
+
+_FLOWS: dict[str, tuple[Flow, ...]] = {"undirected": ("undirected",), "forward": ("in",), "both": ("in", "out")}
+
+
+def flows_of(direction: str) -> tuple[Flow, ...]:
+    """The flows that a model's ``direction`` reads, each with weights of its own."""
+    check_choice("direction", direction, _FLOWS)
+    return _FLOWS[direction]
+
+
+class Structure:
+    """A graph's patterns, on the host, and the way its rows are to be run. Get one with ``structure_of``."""
+
+    def __init__(self, graph: DGLGraph) -> None:
+        if not graph.is_homogeneous:
+            raise ValueError("the graph must have one node type and one edge type. Convert it with dgl.to_homogeneous.")
+        self.num_nodes: int = graph.num_nodes()
+        self.sizes = graph_sizes(graph).clone()
+        self.keys = node_keys(graph).clone()
+        self.blocks = AtOnce()
+        self._topology = graph._graph
+        self._has_keys = "key" in graph.ndata
+        self._source, self._target = (end.long().cpu() for end in graph.edges())
+        weights = edge_weights(graph)
+        self._weights = None if weights is None else weights.clone()
+        self._derived: dict[Hashable, Any] = {}
+        self._parent: tuple[Structure, list[slice]] | None = None
+        self._validate()
+
+    def _validate(self) -> None:
+        if self._weights is not None:
+            check_weights(self._weights)
+        for ends in (self._source, self._target):
+            if len(ends) and int(ends.min()) < 0:
+                raise ValueError(f"node ids must not be negative, but an edge has the end {int(ends.min())}.")
+        if len(self.sizes) > 1 and not torch.equal(self.owners[self._source], self.owners[self._target]):
+            raise ValueError("an edge joins two graphs of the batch. Its batch sizes do not match its edges.")
+
+    def describes(self, graph: DGLGraph) -> bool:
+        """Whether the graph's edges, batch sizes, weights and keys are still what this was derived from."""
+        if graph._graph is not self._topology or not torch.equal(graph_sizes(graph), self.sizes):
+            return False
+        if ("key" in graph.ndata) != self._has_keys or (
+            self._has_keys and not torch.equal(node_keys(graph), self.keys)
+        ):
+            return False
+        weights = edge_weights(graph)
+        if weights is None or self._weights is None:
+            return weights is self._weights
+        return torch.equal(weights, self._weights)
+
+    @untraced
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """``build()``, computed once for each key."""
+        if key not in self._derived:
+            with torch.inference_mode(False):  # what inference derives must also serve training
+                self._derived[key] = build()
+        return self._derived[key]
+
+    def _pattern(self, key: Hashable, build: Callable[["Structure"], Pattern]) -> Pattern:
+        """A block-diagonal pattern. A batch that was cut from a larger one joins its members' blocks."""
+
+        def join_or_build() -> Pattern:
+            if self._parent is not None:
+                parent, members = self._parent
+                if (whole := parent.derived(("if it fits", key), lambda: parent._if_it_fits(key, build))) is not None:
+                    return whole.diagonal_blocks(members)
+            return build(self)
+
+        return self.derived(key, join_or_build)
+
+    def _if_it_fits(self, key: Hashable, build: Callable[["Structure"], Pattern]) -> Pattern | None:
+        with contextlib.suppress(khop.PatternTooLargeError):
+            return self._pattern(key, build)
+        return None
+
+    def share_with(self, batch: DGLGraph, members: Tensor) -> None:
+        """Let ``batch``, which holds these members of this batch, reuse the patterns derived here."""
+        starts, sizes = offsets_of(self.sizes)[members].tolist(), self.sizes[members].tolist()
+        structure_of(batch)._parent = self, [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
+
+    def in_blocks(self, blocks: InBlocks) -> "Structure":
+        """The same structure, on which layers run block by block."""
+        view = copy.copy(self)
+        view.blocks = blocks
+        return view
+
+    def map_rows(self, compute: RowSource, overwrite: Tensor | None = None) -> Tensor:
+        """``compute`` for every node."""
+        return self.blocks.map(compute, self.num_nodes, overwrite)
+
+    @property
+    def owners(self) -> Tensor:
+        """The graph that each node lies in, int64 ``[N]``."""
+        return self.derived("owners", lambda: owners_of(self.sizes))
+
+    def stored(self) -> Pattern:
+        """The distinct stored edges, loops included."""
+        return self._pattern("stored", lambda s: Pattern.from_edges(s._source, s._target, s.num_nodes, s._weights))
+
+    def adjacency(self, flow: Flow, loops: bool = False) -> Pattern:
+        """``A`` without repeats or stored loops, or with ``loops`` ``A + I``."""
+        check_choice("flow", flow, ("in", "out", "undirected"))
+        if flow == "out":
+            return self.adjacency("in", loops).transposed
+        return self._pattern(("adjacency", flow, loops), lambda s: s._build_adjacency(flow == "undirected", loops))
+
+    def _build_adjacency(self, symmetric: bool, loops: bool) -> Pattern:
+        u, v, weights = self._source, self._target, self._weights
+        if not (proper := u != v).all():
+            u, v, weights = u[proper], v[proper], None if weights is None else weights[proper]
+        nodes = torch.arange(self.num_nodes if loops else 0)
+        if weights is not None:
+            weights = torch.cat([weights] * (1 + symmetric) + [torch.ones(len(nodes))])
+        sources, targets = ([u, v], [v, u]) if symmetric else ([u], [v])
+        return Pattern.from_edges(
+            torch.cat([*sources, nodes]), torch.cat([*targets, nodes]), self.num_nodes, weights, symmetric
+        )
+
+    def neighborhood_sizes(self, flow: Flow, hops: int) -> Tensor:
+        """The size of each row of ``(A + I)^hops``, without building it."""
+        return self.derived(("sizes", flow, hops), lambda: khop.khop_sizes(self.adjacency(flow), hops))
+
+    @untraced
+    def neighborhoods(self, flow: Flow, hops: int, max_neighbors: int | None = None, seed: int = 0) -> Pattern:
+        """The pattern of ``(A + I)^hops``, with each row cut to a seeded sample if ``max_neighbors`` is given."""
+        if max_neighbors is not None:
+            return self._pattern(
+                ("capped", flow, hops, max_neighbors, seed),
+                lambda s: khop.capped_pattern(s.adjacency(flow), hops, max_neighbors, s.keys, seed),
+            )
+        if hops == 1:
+            return self.adjacency(flow, loops=True)
+        if flow == "out":
+            return self.neighborhoods("in", hops).transposed
+        return self._pattern(("exact", flow, hops), lambda s: khop.khop_pattern(s.adjacency(flow), hops))
+
+    def neighborhood_rows(
+        self, rows: slice, flow: Flow, hops: int, max_neighbors: int | None, seed: int
+    ) -> Iterator[Pattern]:
+        """Consecutive pieces of these rows of ``neighborhoods``. In blocks, no exact k-hop pattern is ever whole."""
+        if rows == ALL or hops == 1 or max_neighbors is not None:
+            yield self.neighborhoods(flow, hops, max_neighbors, seed).rows(rows)
+            return
+        assert isinstance(self.blocks, InBlocks)
+        sizes = self.neighborhood_sizes(flow, hops)
+        for piece in self.blocks.within_pairs(rows, sizes):
+            yield khop.khop_rows(self.adjacency(flow), hops, sizes, piece)
+
+    def expander(self, degree: int, seed: int) -> Pattern:
+        """A random expander within each graph."""
+        return self._pattern(("expander", degree, seed), lambda s: expander_pattern(s.sizes, s.keys, degree, seed))
+
+    @untraced
+    def interactions(self, direction: str, degree: int, seed: int) -> Pattern:
+        """Exphormer's pattern over the nodes and, after them, one virtual node a graph."""
+
+        def build() -> Pattern:
+            kinds = zip((EdgeKind.REAL, EdgeKind.REVERSED), flows_of(direction), strict=False)
+            parts = {kind: self.adjacency(flow) for kind, flow in kinds}
+            return interaction_pattern({**parts, EdgeKind.EXPANDER: self.expander(degree, seed)}, self.sizes)
+
+        return self.derived(("interactions", direction, degree, seed), build)
+
+
+_STRUCTURES: "weakref.WeakKeyDictionary[DGLGraph, Structure]" = weakref.WeakKeyDictionary()
+
+
+@untraced
+def structure_of(graph: DGLGraph | Structure) -> Structure:
+    """The graph's ``Structure``: the one from the last call, unless the graph has changed since."""
+    if isinstance(graph, Structure):
+        return graph
+    if not isinstance(graph, DGLGraph):
+        raise TypeError(f"expected a DGLGraph, got {type(graph).__name__}. Calls take the graph first.")
+    known = _STRUCTURES.get(graph)
+    if known is None or not known.describes(graph):
+        with torch.inference_mode(False):
+            known = _STRUCTURES[graph] = Structure(graph)
+    return known

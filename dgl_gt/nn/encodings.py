@@ -1,0 +1,103 @@
+"""Convolutional positional encodings: a filter network on the features, or on random signals."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from dgl_gt._dgl import DGLGraph
+from dgl_gt.graph.blocks import InBlocks, rows_of
+from dgl_gt.graph.hashing import keyed_normal
+from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
+from dgl_gt.nn.layers import Linear, Rowwise, check_counts
+from dgl_gt.tracing import untraced
+
+_GROUP_FLOATS = 2**25  # the size of one activation of a group of probes
+
+
+class GNNEncoding(nn.Module):
+    """A filter network with skip connections on the node features, then a linear map (the paper's equation 7)."""
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        hidden: int = 64,
+        num_layers: int = 2,
+        order: int = 3,
+        aggregation: str = "symmetric",
+        dropout: float = 0.0,
+        direction: str = "undirected",
+    ) -> None:
+        super().__init__()
+        widths = layer_widths(in_feats, hidden, num_layers)
+        self.gnn = FilterStack([GraphFilter(*w, order, aggregation, direction) for w in widths], dropout, residual=True)
+        self.project = Linear(hidden, out_feats)
+        self.whole_width = max(self.gnn.whole_width, hidden + out_feats)
+
+    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+        """Map features ``[N, in_feats]`` to encodings ``[N, out_feats]``."""
+        structure = structure_of(graph)
+        encoded = self.gnn(structure, x)
+        return structure.map_rows(lambda rows: self.project(rows_of(encoded, rows)))
+
+
+class RPEARL(GNNEncoding):
+    """The mean of one filter network over random signals, mapped and normalised (Kanatsoulis et al., 2025).
+
+    Training draws ``probes`` fresh signals from ``N(probe_mean, 1)``. In ``eval()`` the ``eval_probes`` signals are a
+    function of ``seed`` and each node's key. Probes run in groups that share each sparse product. Where one group
+    cannot hold them all, the backward pass recomputes each group, so memory does not grow with their number.
+    """
+
+    def __init__(
+        self,
+        out_feats: int,
+        hidden: int = 16,
+        num_layers: int = 3,
+        order: int = 1,
+        aggregation: str = "sum",
+        dropout: float = 0.0,
+        direction: str = "undirected",
+        probes: int = 4,
+        eval_probes: int | None = None,
+        probe_mean: float = 1.0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(1, out_feats, hidden, num_layers, order, aggregation, dropout, direction)
+        self.probes, self.eval_probes = probes, probes if eval_probes is None else eval_probes
+        check_counts(probes=self.probes, eval_probes=self.eval_probes)
+        self.probe_mean, self.seed = probe_mean, seed
+        self.normalize = Rowwise(out_feats)
+        self.whole_width = max(self.gnn.whole_width + hidden, hidden + out_feats) + 8  # 8: while hashing the keys
+
+    @untraced
+    def signals(self, structure: Structure, draws: range) -> Tensor:
+        """Some of the probes, ``[N, len(draws), 1]``."""
+        like = self.project.weight
+        if self.training:
+            noise = torch.randn(structure.num_nodes, len(draws), device=like.device, dtype=like.dtype)
+        else:
+            noise = keyed_normal(structure.keys, self.seed, draws).to(like)
+        return noise.add_(self.probe_mean)[..., None]
+
+    def forward(self, graph: DGLGraph | Structure, x: Tensor | None = None) -> Tensor:
+        """The encodings ``[N, out_feats]``. Features are not read."""
+        structure = structure_of(graph)
+        count = self.probes if self.training else self.eval_probes
+        size = max(1, _GROUP_FLOATS // max(1, structure.num_nodes * self.gnn.width))
+        if isinstance(structure.blocks, InBlocks):  # whole_width counts one probe; more must fit in a block
+            size = max(1, min(size, structure.blocks.rows // max(1, structure.num_nodes)))
+
+        def group_sum(signals: Tensor) -> Tensor:
+            return self.gnn(structure, signals).sum(1)
+
+        total = None
+        for start in range(0, count, size):
+            signals = self.signals(structure, range(start, min(start + size, count)))
+            recompute = size < count and torch.is_grad_enabled()
+            part = checkpoint(group_sum, signals, use_reentrant=False) if recompute else group_sum(signals)
+            total = part if total is None else total.add_(part)
+        assert total is not None
+        mean = total.div_(count)  # the linear map commutes with the mean, so it runs once
+        return structure.map_rows(lambda rows: self.normalize(self.project(rows_of(mean, rows))))

@@ -1,0 +1,125 @@
+# mypy: allow-untyped-defs
+"""Products of a tall matrix and a small one, for AVX-512.
+
+A layer's ``[N, 64] @ [64, 64]`` is too narrow for a BLAS to repay its packing, and its bias and residual are further
+passes over memory. These kernels read each operand once and add both on the way.
+"""
+
+import functools
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from dgl_gt.jit import Kernel, kernel, thread_count
+from dgl_gt.ops.cpu import simd
+from dgl_gt.ops.cpu.arrays import ABSENT, matrix
+from dgl_gt.ops.cpu.simd import load, store, zeros
+
+_BLOCK = 64  # rows that stay in the cache while all output columns are made from them
+_MAX_WIDTH = 512
+_MIN_ROWS = 1024
+_AVX512 = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
+
+
+def suits(rows: int, width: int) -> bool:
+    """Whether a product with this output shape is faster here than in torch."""
+    return _AVX512 and rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH
+
+
+@simd.inlined
+def _four_rows(start, a, rows, b, column, first, last, add, out):
+    """``out[rows, column:] = start + a[rows, first:last] @ b[first:last, column:] + add[rows, column:]``."""
+    r0, r1, r2, r3 = rows
+    s0 = s1 = s2 = s3 = start
+    for inner in range(np.uint64(first), np.uint64(last)):
+        shared = load(start, b, inner, column)
+        s0 += a[r0, inner] * shared
+        s1 += a[r1, inner] * shared
+        s2 += a[r2, inner] * shared
+        s3 += a[r3, inner] * shared
+    if len(add):
+        s0 += load(start, add, r0, column)
+        s1 += load(start, add, r1, column)
+        s2 += load(start, add, r2, column)
+        s3 += load(start, add, r3, column)
+    store(s0, out, r0, column)
+    store(s1, out, r1, column)
+    store(s2, out, r2, column)
+    store(s3, out, r3, column)
+
+
+@simd.inlined
+def _rows_from(row, stop):
+    """Four rows. Past the end, the last row is computed again."""
+    last = stop - 1
+    return np.uint64(row), np.uint64(min(row + 1, last)), np.uint64(min(row + 2, last)), np.uint64(min(row + 3, last))
+
+
+@functools.cache
+def _kernels(panel: int) -> tuple[Kernel, Kernel]:
+    @kernel("void(f4[:, :], f4[:, :], f4[:, :], f4[:, :], f4[:, :])", panel)
+    def product(x, weight, bias, add, out):
+        count, width = out.shape
+        for block in numba.prange((count + _BLOCK - 1) // _BLOCK):
+            stop = min((block + 1) * _BLOCK, count)
+            for column in range(0, width, panel):
+                start = load(zeros(panel), bias, 0, column) if len(bias) else zeros(panel)
+                for row in range(block * _BLOCK, stop, 4):
+                    _four_rows(start, x, _rows_from(row, stop), weight, column, 0, len(weight), add, out)
+
+    @kernel("void(f4[:, :], f4[:, :], f4[:, :, ::1])", panel)
+    def weight_gradient(x_transposed, grad, sums):
+        """Each thread's share of ``x^T grad`` and, in a last row, of the column sums of ``grad``."""
+        (features, count), threads = x_transposed.shape, len(sums)
+        for thread in numba.prange(threads):
+            own, stop = sums[thread], count * (thread + 1) // threads
+            for first in range(count * thread // threads, stop, _BLOCK):
+                last = min(first + _BLOCK, stop)
+                for column in range(0, grad.shape[1], panel):
+                    total = zeros(panel)
+                    for row in range(first, last):
+                        total += load(total, grad, row, column)
+                    store(total + load(total, own, features, column), own, features, column)
+                    for row in range(0, features, 4):
+                        rows = _rows_from(row, features)
+                        _four_rows(zeros(panel), x_transposed, rows, grad, column, first, last, own, own)
+
+    return product, weight_gradient
+
+
+def _kernels_for(width: int) -> tuple[Kernel, Kernel]:
+    return _kernels(64 if width % 64 == 0 else 16)
+
+
+def product(x: Tensor, right: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
+    """``x @ right + bias + add``."""
+    out = x.new_empty(len(x), right.shape[1])
+    extras = ABSENT if bias is None else matrix(bias[None]), ABSENT if add is None else matrix(add)
+    _kernels_for(right.shape[1])[0](matrix(x), matrix(right), *extras, matrix(out))
+    return out
+
+
+class Linear(torch.autograd.Function):
+    """``x W^T + bias + add`` on matrices."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight.T, bias, add)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        grad = grad.contiguous()
+        wants_x, _, wants_bias, wants_add = ctx.needs_input_grad
+        sums = x.new_zeros(thread_count(), x.shape[1] + 1, len(weight))
+        _kernels_for(len(weight))[1](matrix(x).T, matrix(grad), sums.numpy())
+        total = sums.sum(0)
+        dx = (product(grad, weight) if suits(*x.shape) else grad @ weight) if wants_x else None
+        return dx, total[:-1].T, total[-1] if wants_bias else None, grad if wants_add else None

@@ -1,0 +1,112 @@
+# mypy: allow-untyped-defs
+"""LayerNorm, ReLU, dropout and a residual in one pass over memory. Only the input is kept for the backward pass."""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from dgl_gt.jit import Kernel, kernel, thread_count
+from dgl_gt.ops.cpu import simd
+from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix
+from dgl_gt.ops.cpu.simd import load, store, zeros
+
+_MAX_WIDTH = 512
+_MIN_ELEMENTS = 2**14
+_BLOCK = 256  # rows added up in registers before they join a parameter's gradient
+
+
+def suits(rows: int, width: int) -> bool:
+    """Whether a matrix of this shape is faster here than in torch."""
+    return rows * width >= _MIN_ELEMENTS and width <= _MAX_WIDTH
+
+
+@simd.inlined
+def _mean(x, share):
+    return simd.first(simd.group_sums(x, zeros(1))) * share
+
+
+@simd.inlined
+def _standardized(x, share):
+    centred = x - _mean(x, share)
+    factor = np.float32(1) / np.sqrt(_mean(centred * centred, share) + np.float32(1e-5))
+    return centred * factor, factor
+
+
+@functools.cache
+def _kernels(width: int) -> tuple[Kernel, Kernel]:
+    shared = "f4[:, :], f4[:, :], b1, i8, i8, f4, f4[:, :], f4[:, :]"
+
+    @kernel(f"void({shared})", width)
+    def forward(x, norm, relu, seed, threshold, boost, add, out):
+        for row in numba.prange(len(x)):
+            y = load(zeros(width), x, row, 0)
+            if len(norm):
+                y = _standardized(y, np.float32(1 / width))[0] * load(y, norm, 0, 0) + load(y, norm, 1, 0)
+            if relu:
+                y = simd.maximum(y, 0)
+            if threshold:
+                y = y * simd.keep_mask(y, seed, row, 0, threshold) * boost
+            if len(add):
+                y = y + load(y, add, row, 0)
+            store(y, out, row, 0)
+
+    @kernel(f"void({shared}, f4[:, :, ::1])", width)
+    def backward(x, norm, relu, seed, threshold, boost, grad, dx, dnorm):
+        count, threads = len(grad), len(dnorm)
+        for thread in numba.prange(threads):
+            zero, share = zeros(width), np.float32(1 / width)
+            own, stop = dnorm[thread], count * (thread + 1) // threads
+            for first in range(count * thread // threads, stop, _BLOCK):
+                dscale, dshift = zero, zero
+                for row in range(first, min(first + _BLOCK, stop)):
+                    dy = load(zero, grad, row, 0)
+                    if threshold:
+                        dy = dy * simd.keep_mask(zero, seed, row, 0, threshold) * boost
+                    if len(norm):
+                        unit, factor = _standardized(load(zero, x, row, 0), share)
+                        scale = load(zero, norm, 0, 0)
+                        if relu:
+                            dy *= simd.greater(unit * scale + load(zero, norm, 1, 0), 0)
+                        dscale += dy * unit
+                        dshift += dy
+                        dy *= scale
+                        dy = (dy - _mean(dy, share) - unit * _mean(dy * unit, share)) * factor
+                    elif relu:
+                        dy *= simd.greater(load(zero, x, row, 0), 0)
+                    store(dy, dx, row, 0)
+                store(dscale + load(zero, own, 0, 0), own, 0, 0)
+                store(dshift + load(zero, own, 1, 0), own, 1, 0)
+
+    return forward, backward
+
+
+class Rowwise(torch.autograd.Function):
+    """``dropout(relu(layer_norm(x))) + add`` on a matrix."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, scale: Tensor | None, shift: Tensor, relu: bool, dropout: float, add: Tensor | None
+    ) -> Tensor:
+        norm = ABSENT if scale is None else matrix(torch.stack([scale, shift]))
+        seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
+        ctx.settings = norm, relu, seed, *dropout_constants(dropout)
+        out = x.new_empty(x.shape)
+        _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
+        # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
+        ctx.save_for_backward(x if scale is not None or (relu and add is not None) else out if relu else None)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x,) = ctx.saved_tensors
+        dx, dnorm = grad.new_empty(grad.shape), grad.new_zeros(thread_count(), 2, grad.shape[1])
+        saved = ABSENT if x is None else matrix(x)
+        _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm.numpy())
+        dscale, dshift = dnorm.sum(0) if len(ctx.settings[0]) else (None, None)
+        return dx, dscale, dshift, None, None, grad if ctx.needs_input_grad[5] else None

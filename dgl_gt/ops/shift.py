@@ -1,0 +1,71 @@
+"""The graph shift ``S`` that filters are polynomials of."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dgl_gt.choices import check_choice
+from dgl_gt.graph.blocks import rows_of
+from dgl_gt.graph.pattern import ALL, Pattern
+from dgl_gt.graph.structure import Flow, Structure
+from dgl_gt.ops.propagate import propagate
+from dgl_gt.tracing import untraced
+
+_POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None)}
+
+
+def check_aggregation(aggregation: str) -> None:
+    """``symmetric`` is ``D_in^-1/2 A D_out^-1/2``, ``mean`` is ``D_in^-1 A`` and ``sum`` is ``A``."""
+    check_choice("aggregation", aggregation, _POWERS)
+
+
+def _scaled(x: Tensor, factors: Tensor | None, rows: slice, in_place: bool) -> Tensor:
+    if factors is None:
+        return x
+    factors = rows_of(factors, rows).view(-1, *[1] * (x.ndim - 1))
+    return x.mul_(factors) if in_place and x.ndim == 2 else x * factors  # more dimensions mean that x is a view
+
+
+@dataclass(frozen=True)
+class Shift:
+    """``S = diag(left) A diag(right)``. Scaling nodes instead of edges keeps propagation on DGL's fastest kernel.
+
+    ``S x`` is ``receive(send(x))``. Each half can run on a block of rows, as long as what was sent is whole.
+    """
+
+    pattern: Pattern
+    left: Tensor | None
+    right: Tensor | None
+
+    def send(self, x: Tensor, rows: slice = ALL, in_place: bool = False) -> Tensor:
+        """The messages of these rows."""
+        return _scaled(x, self.right, rows, in_place)
+
+    def receive(self, messages: Tensor, rows: slice = ALL) -> Tensor:
+        """These rows of ``S x``, from all messages."""
+        return _scaled(propagate(self.pattern.rows(rows), messages), self.left, rows, in_place=True)
+
+
+def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device: torch.device) -> Tensor | None:
+    if power is None:
+        return None
+    if pattern.weights is None and not by_column:
+        degrees = pattern.degrees.double()
+    else:
+        ends = pattern.indices if by_column else pattern.edges()[1]
+        weights = None if pattern.weights is None else pattern.weights.double()
+        degrees = torch.bincount(ends, weights, minlength=pattern.num_rows).double()
+    return degrees.pow(power).masked_fill(degrees == 0, 0).to(device, torch.float32)
+
+
+@untraced
+def shift_of(structure: Structure, flow: Flow, aggregation: str, device: torch.device, loops: bool = False) -> Shift:
+    """The shift along a flow, of ``A`` or with ``loops`` of ``A + I``. It is zero at degree zero."""
+
+    def build() -> Shift:
+        pattern = structure.adjacency(flow, loops)
+        left, right = _POWERS[aggregation]
+        return Shift(pattern, _degree_power(pattern, left, False, device), _degree_power(pattern, right, True, device))
+
+    return structure.derived(("shift", flow, aggregation, loops, device), build)

@@ -10,6 +10,7 @@ _EXPONENT = r"([eE][+-]?\d+)?$"
 _POINT_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?" + _EXPONENT  # 1,234.5
 _COMMA_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?" + _EXPONENT  # 1.234,5
 _EITHER_STYLE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234
+_DATE_FORMS = ["%F", "%FT%R", "%FT%T%.f", "%FT%T%.f%#z", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y"]
 _DAY = 86_400_000  # milliseconds
 
 
@@ -31,7 +32,11 @@ def words(column: pl.Series) -> pl.Series:
 
 
 def decimal_mark(frame: pl.DataFrame, separator: str) -> str | None:
-    """The decimal mark of a text file, going by its unambiguous numbers. None if they do not settle it."""
+    """The decimal mark of a text file, going by its unambiguous numbers.
+
+    If they do not settle it: None, with which ``1.234`` is read as usual and ``1,234`` is an error, or "?", with
+    which both are. Spreadsheets write semicolons where a comma marks decimals, so that is for such files.
+    """
 
     def shows(mark: str, style: str, other: str) -> bool:
         marked = (_bare(column.filter(column.str.contains(mark, literal=True))) for column in frame)
@@ -40,11 +45,7 @@ def decimal_mark(frame: pl.DataFrame, separator: str) -> str | None:
     comma, point = shows(",", _COMMA_STYLE, _POINT_STYLE), shows(".", _POINT_STYLE, _COMMA_STYLE)
     if comma != point:
         return "," if comma else "."
-    if separator == ";" and not point:  # spreadsheets take semicolons where the comma is the decimal mark
-        cells = pl.all().str.strip_chars()
-        dotted = frame.select(pl.any_horizontal(cells.str.contains(_EITHER_STYLE) & cells.str.contains(r"\.")).any())
-        return None if dotted.item() else ","
-    return None
+    return "?" if separator == ";" else None
 
 
 def _bare(cells: pl.Series) -> pl.Series:
@@ -59,14 +60,15 @@ def numbers(column: pl.Series, mark: str | None) -> pl.Series:
         return column.cast(pl.Float64)
     cells = text(column)
     plain = cells.cast(pl.Float64, strict=False)
-    if mark != "," and plain.null_count() == cells.null_count():
+    if mark in (".", None) and plain.null_count() == cells.null_count():
         return plain
     bare = _bare(cells).str.to_lowercase().replace(_TRUTH)
-    unclear = bare.filter(bare.str.contains(_EITHER_STYLE) & bare.str.contains(","))
-    if mark is None and len(unclear):
+    unclear = bare.filter(bare.str.contains(_EITHER_STYLE) & (bare.str.contains(",") | (mark == "?")))
+    if mark in ("?", None) and len(unclear):
         raise ValueError(
-            f"column {column.name!r} has {count(len(unclear), 'number')} in which the comma may mark decimals or "
-            f"thousands, such as {unclear[0]!r}. Save numbers with a decimal point and no thousands separator."
+            f"column {column.name!r} has {count(len(unclear), 'number')} whose mark may separate decimals or "
+            f"thousands, such as {unclear[0]!r}. Save the table with commas between fields, decimal points and no "
+            "thousands separators."
         )
     cell = pl.col("bare")
     point = pl.when(cell.str.contains(_POINT_STYLE)).then(cell.str.replace_all(",", ""))
@@ -77,13 +79,12 @@ def numbers(column: pl.Series, mark: str | None) -> pl.Series:
 
 
 def days(column: pl.Series) -> pl.Series:
-    """Dates and times, typed or in ISO 8601, as Float64 days since 1970 in UTC. Null where a cell is neither."""
+    """Dates and times as Float64 days since 1970 in UTC. Null where text is none, or leaves day and month open."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("ms") / _DAY
     cells = text(column).str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T").str.replace("Z$", "+00:00")
-    cells = cells.set(~cells.str.contains(r"^\d{4}-").fill_null(False), None)
-    forms = ["%F", "%FT%R", "%FT%T%.f", "%FT%T%.f%#z"]
-    readings = [cells.str.to_datetime(form, strict=False).dt.epoch("ms") for form in forms]
+    cells = cells.set(~cells.str.contains(r"^\d{4}[-/]|[-. ]\d{4}$").fill_null(False), None)  # a year in full
+    readings = [cells.str.to_datetime(form, strict=False).dt.epoch("ms") for form in _DATE_FORMS]
     return pl.select(pl.coalesce(readings))[:, 0] / _DAY
 
 
@@ -108,7 +109,24 @@ def unread(column: pl.Series, values: pl.Series) -> pl.Series:
 
 def loose(cells: pl.Series) -> pl.Series:
     """Text on which other spellings of one value agree: ``1.0`` and ``1``, ``TRUE`` and ``true``."""
-    return cells.str.to_lowercase().str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(_TRUTH)
+    cells = cells.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+    return cells.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(_TRUTH)
+
+
+def alike(names: pl.Series) -> list[str]:
+    """Those of these distinct texts that may be spellings of one value."""
+    return names.filter(loose(names).is_duplicated()).to_list()
+
+
+def is_numeric(column: pl.Series) -> bool:
+    """Whether a column holds truth values alone, or mostly numbers. ``02134`` is a code, not a number."""
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)
+    present = words(column).drop_nulls()
+    if present.str.contains(r"^0\d+$").any():
+        return False
+    read = numbers(present, ".").is_not_null()
+    return read.all() or 2 * (read & present.str.contains(r"\d")).sum() > len(present)
 
 
 def indices(cells: pl.Series, known: tuple[str, ...]) -> pl.Series:

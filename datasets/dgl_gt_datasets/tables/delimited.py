@@ -37,7 +37,9 @@ def read_delimited(path: Path, required: Sequence[str], where: str) -> tuple[pl.
     cells = [pl.nth(place).str.strip_chars() for place in range(len(names))]
     empty = pl.all_horizontal(cell == "" for cell in cells)
     is_header = pl.all_horizontal(cell == name.strip() for cell, name in zip(cells, header, strict=True))
-    return frame.slice(1).filter(~empty & ~is_header), separator  # files joined end to end repeat the header
+    padding = [name for name, given in zip(names, header, strict=True) if not given and (frame[name] == "").all()]
+    frame = frame.slice(1).filter(~empty & ~is_header)  # files joined end to end repeat the header
+    return frame.drop(padding), separator
 
 
 def _find_header(lines: list[str], required: Sequence[str], where: str) -> tuple[int, str, list[str]]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
-from dgl_gt_datasets.tables.fitting import fit_column
+from dgl_gt_datasets.tables.fitting import fit_column, mirrors
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.table import Table, join_blocks
 
@@ -39,13 +39,17 @@ def _blocks(table: Table, names: Sequence[str]) -> Iterator[tuple[slice, pl.Data
 
 
 def fit_columns(
-    table: Table, names: Sequence[str], categorical: Collection[str], rows: np.ndarray
+    table: Table, names: Sequence[str], categorical: Collection[str], rows: np.ndarray, classes: np.ndarray
 ) -> tuple[tuple[ColumnEncoding, ...], list[str]]:
-    """Encodings and notes from these distinct table rows. They are taken in the order given, so rounding is too."""
+    """Encodings and notes from these distinct table rows. ``classes`` has an index or -1 for each.
+
+    Rows are summed in the order given, so that rounding does not depend on the table's order.
+    """
     notes = []
     if len(rows) > FIT_ROWS:
         notes.append(f"The columns' encoding is fitted on {FIT_ROWS:,} of the {len(rows):,} training rows.")
-        rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), FIT_ROWS, replace=False))]
+        drawn = np.random.default_rng(0).choice(len(rows), FIT_ROWS, replace=False)
+        rows, classes = rows[drawn], classes[drawn]
     ascending = np.sort(rows)
     picked = [
         block[ascending[slice(*ascending.searchsorted([span.start, span.stop]))] - span.start]
@@ -54,7 +58,10 @@ def fit_columns(
     sample, order = join_blocks(picked), ascending.searchsorted(rows)
     columns = []
     for name in names:
-        column, remark = fit_column(sample[name].gather(order), table.mark, name in categorical)
+        values = sample[name].gather(order)
+        column, remark = fit_column(values, table.mark, name in categorical)
+        if column and mirrors(values, classes):
+            remark = "matches the label one to one. If it is derived from the label, `ignore` it"
         columns += [column] if column else []
         notes += [f"Column {name!r} {remark}."] if remark else []
     return tuple(columns), notes

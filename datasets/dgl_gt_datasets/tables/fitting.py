@@ -5,7 +5,7 @@ import polars as pl
 
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
-from dgl_gt_datasets.tables.names import count
+from dgl_gt_datasets.tables.names import count, listing
 
 MAX_CATEGORIES = 64
 _FEW_ROWS = 10  # fewer values than this may all differ by chance
@@ -25,7 +25,7 @@ def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted
         return None, f"is left out: its type, {dtype}, is not supported. Convert it to numbers or text"
     if dtype.is_temporal():
         return _fit_scalar(ColumnEncoding(name, "date"), cells.days(column))
-    if dtype != pl.String:
+    if cells.is_numeric(column):
         return _fit_scalar(ColumnEncoding(name, "number"), cells.numbers(column, mark))
 
     present = cells.words(column).drop_nulls()
@@ -33,20 +33,28 @@ def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted
     def mostly(values: pl.Series) -> bool:
         return 2 * values.count() > len(present)
 
-    if not present.str.contains(r"^0\d+$").any():  # 02134 is a code, not an amount
-        values = cells.numbers(column, mark).fill_nan(None)
-        if mostly(values) or present.is_empty():
-            return _fit_scalar(ColumnEncoding(name, "number"), values)
     if mostly(values := cells.days(column)):
         return _fit_scalar(ColumnEncoding(name, "date"), values)
     if mostly(cells.lists(column)):
         return _fit_list(column)
-    if mostly(present.str.extract(r"^(\d{1,4}[./-](\d\d?|[A-Za-z]{3})[./-]\d{2,4})\b")):
+    if mostly(present.str.extract(r"^(\d\d?[/-](\d\d?|[A-Za-z]{3})[/-]\d{2,4}|\d\d\.\d\d\.\d{2,4})\b")):
         raise ValueError(
-            f"column {name!r} seems to hold dates whose order of day and month is not known, such as {present[0]!r}. "
+            f"column {name!r} seems to hold dates in a form that can be read in several ways, such as {present[0]!r}. "
             "Write them as 2024-12-31, or name the column in `categorical` or `ignore`."
         )
     return _fit_categories(column, asked=False)
+
+
+def mirrors(column: pl.Series, classes: np.ndarray) -> bool:
+    """Whether the labelled rows have a value for each class and a class for each value, as a copy of the label has."""
+    labelled = np.flatnonzero(classes >= 0)
+    if column.dtype.is_nested() or column.dtype == pl.Object or len(labelled) < 2 * _FEW_ROWS:
+        return False
+    for rows in (labelled[:: len(labelled) // _FEW_ROWS // 2], labelled):  # a few rows clear most columns
+        pairs = pl.DataFrame({"value": column.gather(rows), "class": classes[rows]}).unique()
+        if pairs["value"].is_duplicated().any() or pairs["class"].is_duplicated().any():
+            return False
+    return 1 < len(pairs) <= len(labelled) // 2
 
 
 def _moments(values: np.ndarray) -> tuple[float, float]:
@@ -101,6 +109,10 @@ def _fit_categories(column: pl.Series, asked: bool) -> Fitted:
             f"has {len(tally):,} categories. The {len(kept)} most common have a feature each, and the rest "
             f"({1 - kept['count'].sum() / values.count():.0%} of the training values) are pooled in one"
         )
+    elif alike := cells.alike(kept["value"]):
+        remark = f"has {listing(alike)} as different categories. If they are one, spell it one way"
+    elif not asked and kept["value"].str.contains(r"^\d+$").all():
+        remark = f"is read as categories, not as amounts: it holds codes such as {kept['value'].min()!r}"
     categories = tuple(sorted(kept["value"]))
     return ColumnEncoding(
         column.name, "category", categories=categories, pooled=len(kept) < len(tally), flags_missing=values.has_nulls()

@@ -52,11 +52,12 @@ class Tables:
             raise ValueError(f"fit needs some node indices in 0..{len(self.ids) - 1}, got {listing(chosen.tolist())}.")
         columns: tuple[ColumnEncoding, ...] = ()
         notes: list[str] = []
-        if self._table and self._roles.features:
-            with reading(self._table.where):
-                rows = self._nodes.rows[chosen]
-                columns, notes = fit_columns(self._table, self._roles.features, self._roles.categorical, rows)
         data = self.skeleton
+        if self._table and self._roles.features:
+            rows, owners = self._nodes.rows[chosen], self._nodes.owners[chosen]
+            classes = data.labels.numpy()[owners] if data.has_classes else np.full(len(rows), -1)
+            with reading(self._table.where):
+                columns, notes = fit_columns(self._table, self._roles.features, self._roles.categorical, rows, classes)
         return TableEncoding(
             columns, data.task, data.metric, data.class_names, self._class_values, self._read_options, tuple(notes)
         )
@@ -181,7 +182,7 @@ def read_tables(
         "graph_id": roles.graph or roles.edge_graph,
         "task": skeleton.task,
         "undirected": not directed,
-        "ignore": [ignore] if isinstance(ignore, str) else list(ignore),
+        "ignore": list(roles.ignored),
         "for_prediction": True,
     }
     roles = roles if features else replace(roles, features=())

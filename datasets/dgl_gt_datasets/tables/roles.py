@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column
 from dgl_gt_datasets.tables.table import Table
@@ -18,6 +18,7 @@ class Roles:
     target: str
     weight: str | None
     edge_graph: str | None
+    ignored: tuple[str, ...]
     id: str | None = None
     graph: str | None = None
     labels: tuple[str, ...] = ()
@@ -71,10 +72,11 @@ def assign_roles(
     notes = [f"Edge weights come from column {weight!r}."] if weight and strict else []
     if unused := [name for name in edges.names if name not in {*used, *ignored} and not _ROW_NUMBER.fullmatch(name)]:
         notes.append(f"Not used from the edge table: {listing(unused)}.")
+    roles = Roles(source, target, weight, edge_graph, tuple(sorted(ignored)))
     if nodes is None:
         if strict and (label or split or categorical):
             raise ValueError("`label`, `split` and `categorical` name columns of the node table, but none was given.")
-        return Roles(source, target, weight, edge_graph), notes
+        return roles, notes
 
     id, graph = nodes.require(id, "id"), None if graph_id is None else nodes.require(graph_id, "graph_id")
     labels = named(nodes, label, "label") if label else by_default(nodes, "label")
@@ -92,9 +94,16 @@ def assign_roles(
             notes += [f"Column {name!r} is left out: {reason}."] if strict else []
         else:
             features.append(name)
-    split = splits[0] if splits else None
-    roles = Roles(source, target, weight, edge_graph, id, graph, tuple(labels), split, tuple(features), tuple(forced))
-    return roles, notes
+    return replace(
+        roles,
+        ignored=tuple(sorted(ignored - set(used))),
+        id=id,
+        graph=graph,
+        labels=tuple(labels),
+        split=splits[0] if splits else None,
+        features=tuple(features),
+        categorical=tuple(forced),
+    ), notes
 
 
 def _never_a_feature(name: str) -> str | None:

@@ -101,24 +101,32 @@ class ParquetTable(Table):
 
     def _names(self, part: Path) -> list[str]:
         with reading(str(part)):
-            stored = pq.read_schema(part).names
-        return stored + [name for name in self._partition(part) if name not in stored]
+            schema = pq.read_schema(part)
+        return schema.names + list(self._implied(part, schema, 0))
 
-    def _partition(self, part: Path) -> dict[str, str | None]:
-        """The columns that a part's folders spell, as in ``split=train/``."""
-        pairs = (folder.split("=", 1) for folder in part.relative_to(self.path).parts[:-1] if "=" in folder)
-        return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
+    def _implied(self, part: Path, schema: pa.Schema, first_row: int) -> dict[str, pl.Expr]:
+        """The columns that a part does not store: folders such as ``split=train/``, and pandas' evenly spaced index."""
+        implied = {}
+        for name, equals, value in (folder.partition("=") for folder in part.relative_to(self.path).parts[:-1]):
+            if equals:
+                implied[name] = pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pl.String)
+        for index in (schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"] and len(self.parts) == 1:
+                implied[str(index["name"])] = index["start"] + index["step"] * (first_row + pl.int_range(pl.len()))
+        return {name: column for name, column in implied.items() if name not in schema.names}
 
     def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
         for part, stamp in zip(self.parts, self.stamps, strict=True):
             with reading(self.where), pq.ParquetFile(part, buffer_size=1 << 16, pre_buffer=False) as file:
                 if _stamp(part) != stamp:
                     raise ValueError(f"{part} changed while it was in use. Read the tables again.")
-                stored = [name for name in names if name in set(file.schema_arrow.names)]
-                spelled = {name: value for name, value in self._partition(part).items() if name not in stored}
-                batches = file.iter_batches(rows, columns=stored or file.schema_arrow.names[:1])
-                for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-                    block = pl.DataFrame(batch).with_columns(**{k: pl.lit(v, pl.String) for k, v in spelled.items()})
+                schema = file.schema_arrow
+                stored = sorted(set(names) & set(schema.names)) or schema.names[:1]
+                batches = file.iter_batches(rows, columns=stored) if file.metadata.num_rows else [schema.empty_table()]
+                start = 0
+                for batch in batches:
+                    block = pl.DataFrame(batch).with_columns(**self._implied(part, schema, start))
+                    start += len(block)
                     yield pl.DataFrame([block[name] for name in names])
 
     def read(self, names: Sequence[str]) -> pl.DataFrame:

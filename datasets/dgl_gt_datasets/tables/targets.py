@@ -35,6 +35,11 @@ def read_labels(
         if strict and (len(names) < 2 or (task == "binary" and len(names) > 2)):
             need = "exactly two. Set the task to 'multiclass'" if len(names) > 2 else "at least two"
             raise ValueError(f"{where} holds the classes {listing(names)}, but the task needs {need}.")
+        if strict and not task and (alike := cells.alike(pl.Series(names))):
+            raise ValueError(
+                f"{where} has {listing(alike)}, which may be one class. Spell each class one way, or set the task "
+                "to 'multiclass' to keep them apart."
+            )
         labels = classes(columns[0], names)
         detail = f"with the classes {listing(names)}"
     known = int((labels.values >= 0).sum() if labels.values.ndim == 1 else (~labels.values.isnan()).any(1).sum())
@@ -47,11 +52,10 @@ def _infer(columns: Sequence[pl.Series], mark: str | None, strict: bool, where: 
     first, present = columns[0], cells.words(columns[0]).drop_nulls()
     if len(columns) > 1:
         return infer_task(np.stack([_numbers(column, mark) for column in columns], 1))
-    values = cells.numbers(first, mark).fill_nan(None)
-    is_amount = 2 * values.count() > len(present) and not present.str.contains(r"^0\d+$").any()
-    if is_amount and first.dtype not in (pl.Categorical, pl.Enum):
+    if cells.is_numeric(first):
+        values = cells.numbers(first, mark).to_numpy()
         try:
-            task = infer_task(values.to_numpy())
+            task = infer_task(values)
         except ValueError as error:
             if strict:
                 raise ValueError(f"in {where}, {error}") from error
@@ -87,20 +91,20 @@ def _classes(column: pl.Series, mark: str | None) -> tuple[tuple[str, ...], tupl
     found = pl.DataFrame({"value": column, "name": cells.text(column)}).drop_nulls("name")
     found = found.unique("value").sort("value").unique("name", keep="first").sort("name")
     blank, notes = cells.words(found["name"]).is_null(), []
-    number = cells.numbers(found["name"], mark or ".")
+    blanks = listing(found["name"].filter(blank).to_list())
+    mark = "," if mark == "," else "."  # it only orders the classes
+    number = cells.numbers(found["name"], mark)
     if number.filter(~blank).has_nulls():
-        if blank.any():
-            notes.append(f"{listing(found['name'].filter(blank).to_list())} counts as a class. Leave unknowns empty.")
+        notes += [f"The label {blanks} counts as a class. Leave unknown labels empty."] if blanks else []
     else:
-        _numbers(column, mark or ".")  # refuses infinite values
+        _numbers(column, mark)  # refuses infinite values
+        notes += [f"The label {blanks} is read as unlabelled."] if blanks else []
         found = found.with_columns(number=number).filter(~blank).sort("number", "name")
         if found["number"].min() == -1 and (found["number"] > 1).any():
             found = found.filter(pl.col("number") != -1)
             notes.append("The label -1 is read as unlabelled.")
         elif found["number"].to_list() == [-1, 0, 1]:
-            notes.append("-1 counts as a class. Leave unknowns empty.")
-    if len(alike := found["name"].filter(cells.loose(found["name"]).is_duplicated())):
-        notes.append(f"{listing(alike.to_list())} count as different classes. Spell each class one way.")
+            notes.append("The label -1 counts as a class. Leave unknown labels empty.")
     typed = column.dtype.is_integer() or column.dtype.is_float() or column.dtype in (pl.Boolean, pl.String)
     return tuple(found["name"]), tuple(found["value" if typed else "name"]), notes
 

@@ -1,0 +1,76 @@
+"""Writing predictions."""
+
+import csv
+import gzip
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dgl_gt_datasets.tables import check_output_path, write, write_predictions
+
+IDS = ["007", "7", "NA", "9007199254740993", 'a,"b"\t\n', "=1+1", "-5"]
+VECTORS = np.random.default_rng(0).normal(size=(7, 2)).astype(np.float32)
+COLUMNS = {"id": pl.Series(IDS), "prediction": np.arange(-3, 4), "embedding": VECTORS}
+
+
+@pytest.fixture(autouse=True)
+def blocks_of_three_rows(monkeypatch):
+    monkeypatch.setattr(write, "BLOCK_CELLS", 12)
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.csv.gz", "new/P.TSV", "p.tsv.gz"])
+def test_text_comes_back_unchanged_and_quoted(tmp_path, name):
+    steps = []
+    (note,) = write_predictions(tmp_path / name, COLUMNS, on_rows=steps.append)
+    with (gzip.open if name.endswith(".gz") else open)(tmp_path / name, "rt", newline="") as file:
+        delimiter = "\t" if "tsv" in name.lower() else ","
+        header, *rows = csv.reader(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)  # unquoted is a float
+    assert header == ["id", "prediction", "embedding_0", "embedding_1"]
+    assert [row[:2] for row in rows] == [[id, number] for id, number in zip(IDS, range(-3, 4), strict=True)]
+    np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), VECTORS)
+    assert steps == [3, 3, 1]
+    assert "1 text value that a spreadsheet may run as a formula, such as '=1+1'" in note
+
+
+def test_formulas_are_escaped_on_request(tmp_path):
+    columns = {"=id": pl.Series(["@a", "-b", "+1", "-2.5", "c"])}
+    assert write_predictions(tmp_path / "p.csv", columns, escape_formulas=True) == []
+    assert (tmp_path / "p.csv").read_text().replace('"', "").split() == ["'=id", "'@a", "'-b", "+1", "-2.5", "c"]
+
+
+@pytest.mark.parametrize("rows", [0, 7])
+def test_parquet_keeps_types(tmp_path, rows):
+    write_predictions(tmp_path / "p.parquet", {name: values[:rows] for name, values in COLUMNS.items()})
+    table = pq.read_table(tmp_path / "p.parquet")
+    assert table.to_pydict() == {name: np.asarray(values)[:rows].tolist() for name, values in COLUMNS.items()}
+    assert table.schema.field("embedding").type == pa.large_list(pa.float32())
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.parquet"])
+def test_an_interrupted_write_keeps_the_old_file(save, tmp_path, name):
+    def interrupt(rows):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_predictions(save("old", name), COLUMNS, on_rows=interrupt)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_bad_paths_and_columns(save, tmp_path):
+    (tmp_path / "parts.csv").mkdir()
+    for path, inputs, error, message in [
+        (tmp_path / "p.xlsx", [], ValueError, "End it in one of"),
+        (tmp_path / "parts.csv", [], IsADirectoryError, "is a folder"),
+        (save("") / "p.csv", [], NotADirectoryError, "is a file"),
+        (save(""), [save("")], ValueError, "would change the input"),
+        (tmp_path / "p.parquet", [tmp_path], ValueError, "would change the input"),
+    ]:
+        with pytest.raises(error, match=message):
+            check_output_path(path, inputs=inputs)
+    with pytest.raises(ValueError, match="one number of rows"):
+        write_predictions(tmp_path / "p.csv", {"a": np.zeros(2), "b": np.zeros(3)})
+    with pytest.raises(ValueError, match="more than one column named 'e_0'"):
+        write_predictions(tmp_path / "p.csv", {"e_0": np.zeros(7), "e": VECTORS})

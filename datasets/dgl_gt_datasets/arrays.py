@@ -61,7 +61,7 @@ def dense_features(values: Any, nodes: int) -> Tensor:
     if values.size and not np.isfinite([values.min(), values.max()]).all():
         node, column = np.argwhere(~np.isfinite(values))[0]
         raise ValueError(f"features must be finite in float32, but node {node} has {values[node, column]}")
-    return torch.from_numpy(np.require(values, requirements="CWE"))
+    return torch.from_numpy(np.require(np.asarray(values), requirements=["C", "W"]))
 
 
 def one_hot(codes: np.ndarray, widths: Sequence[int] | None = None) -> Tensor:

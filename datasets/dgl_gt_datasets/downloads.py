@@ -1,5 +1,6 @@
 """Finding a data set's files under the data root, and downloading those that are missing."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from urllib.parse import quote
 import platformdirs
 
 from dgl_gt.files import atomic_path
+from dgl_gt_datasets.reading import DamagedFileError
 
 _CONNECT_SECONDS, _READ_SECONDS = 4, 30
 
@@ -63,8 +65,14 @@ def fetch(root: Path, remote: Remote, check: Callable[[Path], object]) -> Path:
 def _download(url: str, path: Path) -> None:
     import pooch
 
-    timeout = (_CONNECT_SECONDS, _READ_SECONDS)
-    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 18, timeout=timeout)(url, str(path), None)
+    with contextlib.ExitStack() as responses:  # pooch leaves the connection of a failed request open
+        download = pooch.HTTPDownloader(
+            progressbar=sys.stderr.isatty(),
+            chunk_size=1 << 18,
+            timeout=(_CONNECT_SECONDS, _READ_SECONDS),
+            hooks={"response": lambda response, **_: responses.enter_context(response)},
+        )
+        download(url, str(path), None)
     with path.open("rb") as file:
         start = file.read(512).lstrip()
     if not start:
@@ -80,4 +88,6 @@ def _cause(error: Exception) -> str:
         return "the server cannot be reached, or does not answer"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the transfer broke off"
+    if isinstance(error, DamagedFileError):
+        return f"the answer is damaged ({error.cause})"
     return str(error).rstrip(".")

@@ -49,15 +49,33 @@ def published_splits(name: str, root: Path, nodes: int, *, download: bool) -> li
     return read_splits(path, nodes) if path.exists() else []
 
 
-class _ArrayUnpickler(pickle.Unpickler):
-    """Builds NumPy arrays, lists and dicts, and can call nothing else."""
+class _Recorded:
+    """Stands in for a pickled array or dtype, and only records it. NumPy itself can crash on a damaged state."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "_reconstruct":
-            return np.empty(0).__reduce__()[0]
-        if module == "numpy" and name in ("ndarray", "dtype"):
-            return getattr(np, name)
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, but a split file may hold only arrays")
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _SplitUnpickler(pickle._Unpickler):  # the C unpickler fills as much memory as a damaged memo index asks for
+    """Builds lists, dicts and numbers, and calls nothing that the file names."""
+
+    def find_class(self, module: str, name: str) -> type[_Recorded]:
+        if module.partition(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype"):
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, but a split file may hold only arrays")
+        return _Recorded
+
+
+def _items(value: Any) -> Any:
+    """The elements of a list, or of a recorded flat array."""
+    if not isinstance(value, _Recorded):
+        return value
+    _version, _shape, dtype, _order, content = value.state
+    if isinstance(content, list):
+        return content
+    return np.frombuffer(content, np.dtype(dtype.arguments[0]).newbyteorder(dtype.state[1]))
 
 
 def read_splits(path: Path, nodes: int) -> list[Split]:
@@ -65,5 +83,8 @@ def read_splits(path: Path, nodes: int) -> list[Split]:
     with reading(path), path.open("rb") as file:
         np.lib.format.read_magic(file)
         np.lib.format.read_array_header_1_0(file)
-        splits = _ArrayUnpickler(file).load()
-        return [checked_split([split[part] for part in ("train", "valid", "test")], nodes) for split in splits]
+        try:
+            splits = _items(_SplitUnpickler(file).load())
+        except MemoryError:
+            raise ValueError("it announces more data than fits in memory") from None
+        return [checked_split([_items(split[part]) for part in ("train", "valid", "test")], nodes) for split in splits]

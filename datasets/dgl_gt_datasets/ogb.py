@@ -23,6 +23,7 @@ from dgl_gt_datasets.reading import Bundle, check_zip, parse_numbers, reading
 
 CITATION = "Hu et al. 2020, Open Graph Benchmark: Datasets for machine learning on graphs"
 NODE_SETS = ("ogbn-arxiv", "ogbn-mag")
+_MOST_ATOMS = 100_000  # without features no other file bounds a damaged count
 _METRICS: dict[str, Metric] = {"acc": "accuracy", "rocauc": "roc-auc", "ap": "average-precision", "rmse": "rmse"}
 
 
@@ -99,7 +100,7 @@ def load_papers(name: str, root: Path, features: bool) -> Dataset:
 def load_molecules(name: str, root: Path, features: bool) -> Dataset:
     """An ``ogbg-mol*`` set, with the nine atom categories one-hot. Bond features are not read."""
     files, facts = open_set(name, root), metadata()[name]
-    sizes = _counts(files, "raw/num-node-list.csv.gz")
+    sizes = _counts(files, "raw/num-node-list.csv.gz", most=_MOST_ATOMS)
     counts, nodes = _counts(files, "raw/num-edge-list.csv.gz", len(sizes)), int(sizes.sum())
     with files.open("raw/edge.csv.gz") as text:
         edges = parse_numbers(text, np.int64, 2)  # ids count from 0 in each molecule
@@ -116,11 +117,11 @@ def load_molecules(name: str, root: Path, features: bool) -> Dataset:
     )
 
 
-def _counts(files: Bundle, name: str, graphs: int | None = None) -> np.ndarray:
+def _counts(files: Bundle, name: str, graphs: int | None = None, most: int = 2**40) -> np.ndarray:
     with files.open(name) as text:
         counts = parse_numbers(text, np.int64, 1)[:, 0]
         check_rows(counts, graphs or max(len(counts), 1), "graphs")
-        check_range(counts, 0, 2**31, "counts")
+        check_range(counts, 0, most, "counts")
     return counts
 
 

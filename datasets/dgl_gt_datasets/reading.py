@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -10,16 +11,26 @@ from typing import Any
 import numpy as np
 
 
+class DamagedFileError(ValueError):
+    """A file cannot be parsed, or contradicts the set's other files."""
+
+    def __init__(self, file: Path, cause: str) -> None:
+        super().__init__(file, cause)
+        self.file, self.cause = file, cause
+
+    def __str__(self) -> str:
+        return f"cannot read {self.file}: {self.cause}. Repair the file, or replace it with a fresh copy."
+
+
 @contextlib.contextmanager
-def reading(file: object) -> Iterator[None]:
+def reading(file: Path) -> Iterator[None]:
     """Turn a failure to parse or accept ``file`` into a ``ValueError`` that names it."""
     try:
         yield
     except (MemoryError, PermissionError, ImportError):
         raise
     except Exception as error:  # zlib, zipfile, pickle and SciPy each fail on damaged bytes with many types
-        cause = str(error).rstrip(".") or type(error).__name__
-        raise ValueError(f"cannot read {file}: {cause}. Repair the file, or replace it with a fresh copy.") from error
+        raise DamagedFileError(file, str(error).rstrip(".") or type(error).__name__) from error
 
 
 def check_zip(path: Path) -> None:
@@ -36,7 +47,7 @@ def parse_numbers(text: bytes, dtype: type[np.number], columns: int | None = Non
 
     if not text or text.isspace():
         return np.empty((0, columns or 1), dtype=dtype)
-    width = columns or text.partition(b"\n")[0].count(b",") + 1
+    width = columns or next(re.finditer(rb"[^\r\n]+", text))[0].count(b",") + 1
     names = [str(column) for column in range(width)]
     table = pyarrow.csv.read_csv(
         pyarrow.BufferReader(text),

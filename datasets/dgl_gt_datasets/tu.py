@@ -79,6 +79,8 @@ def _labels(files: Bundle, stem: str) -> Labels:
         values = parse_numbers(text, np.float64)
         if not len(values):
             raise ValueError("it lists no graph")
+        if (empty := np.isnan(values).all(0)).any():
+            raise ValueError(f"column {empty.argmax() + 1} is empty, as if every line had a comma too many")
         if name == targets or np.isinf(values).any() or np.nan_to_num(values - np.rint(values)).any():
             return label_columns(values, "regression")
         if values.shape[1] > 1:

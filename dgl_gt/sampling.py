@@ -1,7 +1,6 @@
 """Node samples. A sampler puts the nodes in a seeded order and a sample is its start, so samples are nested."""
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -9,6 +8,7 @@ from dgl_gt._dgl import DGLGraph
 from dgl_gt.choices import check_choice
 from dgl_gt.dataset import Dataset
 from dgl_gt.graph.build import graph_sizes, owners_of
+from dgl_gt.graph.structure import structure_of
 from dgl_gt.strata import generator, ranks_within, strata_of
 
 SAMPLERS = ("uniform", "stratified", "random-walk")
@@ -75,7 +75,7 @@ def _counts(sizes: np.ndarray, fraction: float | None, num_nodes: int | None) ->
 
 
 def _stratified_order(strata: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
-    """Nodes by the share of their class that comes before them. Unlabelled nodes are one more class, last in a tie."""
+    """Nodes by the share of their class that comes before them. Unlabelled nodes have no claim to be first."""
     sizes = np.bincount(strata + 1)[strata + 1]
     ranks = ranks_within(strata, shuffled)
     due = np.where((ranks == 0) & (strata >= 0), -1 / sizes, (ranks + 0.5) / sizes)
@@ -86,10 +86,8 @@ def _walk_order(
     graph: DGLGraph, starts: np.ndarray, owners: np.ndarray, counts: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Nodes by their first visit in one walk from each of ``starts``, stopping once every graph has its count."""
-    u, v = (end.cpu().numpy() for end in graph.edges())
-    adjacency = scipy.sparse.csr_array((np.ones(len(u), dtype=bool), (u, v)), shape=(len(starts), len(starts)))
-    adjacency = adjacency + adjacency.T
-    offsets, neighbors = adjacency.indptr, adjacency.indices
+    adjacency = structure_of(graph).adjacency("undirected")
+    offsets, neighbors = adjacency.indptr.numpy(), adjacency.indices.numpy()
     degrees = np.diff(offsets)
     seen, missing, visits = np.zeros(len(starts), dtype=bool), counts.copy(), []
     for first in range(0, len(starts), _WALKS_AT_ONCE):

@@ -1,0 +1,128 @@
+import io
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+
+import dgl_gt_datasets as datasets
+from dgl_gt_datasets import downloads
+
+
+@pytest.fixture
+def toy_zip(tmp_path_factory, write, tu_files):
+    return write(tmp_path_factory.mktemp("served") / "Toy.zip", tu_files).read_bytes()
+
+
+@pytest.fixture
+def texas_mat():
+    stream = io.BytesIO()
+    scipy.io.savemat(stream, {"edge_index": [[0], [1]], "label": [0, 1, 2], "node_feat": np.eye(3)})
+    return stream.getvalue()
+
+
+def files_under(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_set_is_downloaded_once(tmp_path, mirror, toy_zip):
+    mirror.files["tu/Toy.zip"] = toy_zip
+    for name in ("tu:Toy", "toy"):
+        assert datasets.load(name, tmp_path / "new/root").labels.tolist() == [1, 0, 0, 1]
+    assert (mirror.asked, files_under(tmp_path)) == (["tu/Toy.zip"], ["new/root/tu/Toy.zip"])
+
+
+def test_progress_shows_on_a_terminal(tmp_path, mirror, toy_zip, capsys, monkeypatch):
+    mirror.files["tu/Toy.zip"] = toy_zip
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    datasets.load("tu:Toy", tmp_path)
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "path"), [("tu:Toy", "tu/Toy.zip"), ("texas", "linkx/texas.mat")])
+@pytest.mark.parametrize("fault", ["HTML page", "empty", "broke off", "damaged", "404"])
+def test_a_bad_answer_is_not_kept(tmp_path, mirror, toy_zip, texas_mat, name, path, fault):
+    whole = texas_mat if name == "texas" else toy_zip
+    answers = {"HTML page": b"\n<!DOCTYPE html><html>Quota exceeded", "empty": b""}
+    if fault != "404":
+        mirror.files[path] = answers.get(fault, whole[: len(whole) // 2])
+    mirror.withheld = len(whole) // 2 if fault == "broke off" else 0
+    with pytest.raises(OSError, match=f"could not download .*{fault}") as error:
+        datasets.load(name, tmp_path)
+    assert files_under(tmp_path) == []
+    assert ".partial" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "path"),
+    [
+        ("reddit-binary", "https://www.chrsmrrs.com/graphkerneldatasets/REDDIT-BINARY.zip", "tu/REDDIT-BINARY.zip"),
+        ("ptc-mr", "graphkerneldatasets/PTC_MR.zip", "tu/PTC_MR.zip"),
+        ("arxiv-year", "http://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip", "ogb/arxiv.zip"),
+        ("snap-patents", "id=1ldh23TSY1PwXia6dU0MYcpyEgX-w3Hia", "linkx/snap_patents.mat"),
+        ("johns-hopkins55", "data/facebook100/Johns%20Hopkins55.mat", "linkx/facebook100/Johns Hopkins55.mat"),
+        ("roman-empire", "raw/main/data/roman_empire.npz", "heterophilous/roman_empire.npz"),
+    ],
+)
+def test_no_network_names_the_address_and_the_place(tmp_path, name, address, path):
+    with pytest.raises(OSError, match="cannot be reached") as error:
+        datasets.load(name, tmp_path)
+    assert address in str(error.value) and str(tmp_path / path) in str(error.value)
+
+
+def test_a_silent_server_times_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "_READ_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("DGL_GT_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(OSError, match="does not answer"):
+            datasets.load("mutag", tmp_path)
+
+
+def test_splits_come_with_the_set_and_are_not_sought_later(tmp_path, mirror, texas_mat):
+    mirror.files["linkx/texas.mat"] = texas_mat
+    with pytest.warns(UserWarning, match=r"without its published splits.*texas-splits\.npy"):
+        datasets.load("texas", tmp_path / "first")
+    stream = io.BytesIO()
+    np.save(stream, [{"train": np.array([2]), "valid": np.array([0]), "test": np.array([1])}])
+    mirror.files["linkx/splits/texas-splits.npy"] = stream.getvalue()
+    assert datasets.load("texas", tmp_path / "first").splits == ()
+    assert datasets.load("texas", tmp_path / "second").splits[0].train.tolist() == [2]
+
+
+def test_without_features_their_file_is_not_downloaded(tmp_path, mirror, twitch_files):
+    mirror.files |= {f"linkx/twitch/FR/{name}": text.encode() for name, text in twitch_files.items()}
+    datasets.load("twitch-fr", tmp_path, features=False)
+    assert [path.rpartition("_")[2] for path in mirror.asked] == ["target.csv", "edges.csv"]
+
+
+def test_an_archive_writes_nothing(tmp_path, write, tu_files):
+    write(tmp_path / "root/tu/Toy.zip", tu_files | {"../../../outside.txt": "text"})
+    datasets.load("toy", tmp_path / "root")
+    assert files_under(tmp_path) == ["root/tu/Toy.zip"]
+
+
+def test_a_read_only_root_downloads_to_the_cache(tmp_path, mirror, toy_zip, monkeypatch):
+    mirror.files["tu/Toy.zip"] = toy_zip
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)  # chmod would not bind a superuser
+    for _ in range(2):
+        datasets.load("tu:Toy", tmp_path)
+    assert files_under(tmp_path) == []
+    assert files_under(downloads.cache_root()) == mirror.asked == ["tu/Toy.zip"]
+
+
+def test_importing_and_listing_open_no_connection():
+    script = """
+import sys, threading
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        print(event)
+        raise OSError(event)
+sys.addaudithook(refuse)
+import dgl_gt_datasets
+dgl_gt_datasets.names()
+print(threading.active_count(), sorted({"sklearn", "pooch", "polars", "pyarrow.csv"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1 []\n"

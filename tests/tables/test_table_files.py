@@ -69,7 +69,8 @@ def test_parts_may_be_empty_partitioned_and_differ_in_type(check, tmp_path):
     frame = pl.DataFrame(FRAME).drop("kind")
     last = frame[2:].cast({"size": pl.Int32}).with_columns(label=None)
     for name, part in {"kind=x/0": frame[:1], "kind=x/1": frame[:0], "kind=x/2": last, "kind=y/0": frame[1:2]}.items():
-        part.write_parquet(tmp_path / f"{name}.parquet", mkdir=True)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        part.write_parquet(tmp_path / f"{name}.parquet")
     (tmp_path / "_SUCCESS").touch()
     (tmp_path / "README.md").touch()
     check(tmp_path)
@@ -85,6 +86,7 @@ def test_parts_may_be_empty_partitioned_and_differ_in_type(check, tmp_path):
         ("id,x", "n.csv", "has no rows"),
         ("node,x\n1,2\n", "n.csv", "no column 'id'.*2 columns: 'node', 'x'"),
         ("id,x,x\n1,2,3\n", "n.csv", "more than one column named 'x'"),
+        ("id,^x$\n1,2\n", "n.csv", "name cannot be like"),
         ("Id,ID\n1,2\n", "n.csv", "may mean any of 'Id', 'ID'"),
         ("id,x\n1,2\n2\n3,4,5\n", "n.csv", "2 rows without the header's 2 fields, such as row 2 with 1"),
         ('id,x\n1,"open\n2,b\n', "n.csv", "never closed"),

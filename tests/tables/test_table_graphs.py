@@ -69,7 +69,7 @@ def test_edges_match_a_dictionary_and_shuffles_change_nothing(fit_all, data, ids
         (["7", "8"], [("7", "8"), ("8", "007"), ("x", "y")], "2 edges with an unknown id, such as '007' in row 2"),
         (["a", " ", None], [("a", "a")], "empty in 2 rows, such as row 2"),
         ([1.0, 2.0**53], [(1, 1)], "1 id too large"),
-        ([[1], [2]], [(1, 1)], "one plain value a row"),
+        ([[1], [2]], [(1, 1)], "one number or text a row"),
         ([1, 2], [(1, 2, 1.0), (2, 1, -1.0), (1, 1, float("inf"))], "2 cells with no finite .* -1.0 in row 2"),
     ],
 )

@@ -11,6 +11,7 @@ import pytest
         (["b", None, "a", ""], "binary", ("a", "b"), [1, -1, 0, -1], "Labelled: 2 of 4"),
         (["10", "9", "NA", "007"], "multiclass", ("007", "9", "10"), [2, 1, -1, 0], "'NA' is read as unlabelled"),
         (["EU", "NA", "AS"], "multiclass", ("AS", "EU", "NA"), [1, 2, 0], "'NA' counts as a class"),
+        (["e\u0301", "\u00e9", "a"], "binary", ("a", "e\u0301"), [1, 1, 0], "Labelled: 3 of 3"),
         ([True, None, False], "binary", (False, True), [1, -1, 0], "inferred"),
         ([2.0, float("nan"), 10.0], "binary", (2.0, 10.0), [0, -1, 1], "'2', '10'"),
         ([-1, 1], "binary", (-1, 1), [0, 1], "Labelled: 2 of 2"),

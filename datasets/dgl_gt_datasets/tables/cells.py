@@ -16,8 +16,8 @@ _DAY = 86_400_000  # milliseconds
 
 def text(column: pl.Series) -> pl.Series:
     """Each cell as text without surrounding spaces, null where empty. The float 7.0 reads as ``"7"``."""
-    if column.dtype.is_nested() or column.dtype == pl.Object:
-        raise ValueError(f"column {column.name!r} holds {column.dtype}, but must hold one plain value a row.")
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration):
+        raise ValueError(f"column {column.name!r} holds {column.dtype}, but must hold one number or text a row.")
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype.is_integer():
@@ -133,7 +133,7 @@ def indices(cells: pl.Series, known: tuple[str, ...]) -> pl.Series:
     """The index in ``known`` of each text, or else of the only known value that it is another spelling of, or null."""
     names = pl.Series(known, dtype=pl.String)
     places = pl.Series(range(len(known)), dtype=pl.Int64)
-    exact = cells.replace_strict(names, places, default=None, return_dtype=pl.Int64)
+    exact = cells.str.normalize("NFC").replace_strict(names, places, default=None, return_dtype=pl.Int64)
     if exact.null_count() == cells.null_count():
         return exact
     clear = loose(names).is_unique()

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from dgl_gt_datasets.tables.names import check_distinct, count, fold, missing_column
+from dgl_gt_datasets.tables.names import check_names, count, fold, missing_column
 
 _SEPARATORS = ",\t;|"
 _HEAD_BYTES = 1 << 20  # the header must end within these
@@ -28,7 +28,7 @@ def read_delimited(path: Path, required: Sequence[str], where: str) -> tuple[pl.
     lines = raw[:_HEAD_BYTES].splitlines(keepends=True)[:_HEAD_LINES]
     skipped, separator, header = _find_header([line.decode("utf-8-sig", "ignore") for line in lines], required, where)
     names = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(header)]
-    check_distinct(names, where)
+    check_names(names, where)
     frame = _parse(pa.py_buffer(raw)[sum(map(len, lines[:skipped])) :], separator, names, where)
 
     last = frame.item(-1, -1)

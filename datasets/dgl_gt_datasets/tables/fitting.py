@@ -93,7 +93,7 @@ def _fit_list(column: pl.Series) -> Fitted:
 
 
 def _fit_categories(column: pl.Series, asked: bool) -> Fitted:
-    values = cells.text(column).alias("value")
+    values = cells.text(column).str.normalize("NFC").alias("value")
     tally = values.drop_nulls().value_counts().sort(["count", "value"], descending=[True, False])
     if values.n_unique() == 1:
         return None, f"is left out: it is {'constant' if len(tally) else 'empty'} in the training rows"

@@ -28,6 +28,13 @@ def check_distinct(names: Sequence[str], where: str) -> None:
         raise ValueError(f"{where} has more than one column named {listing(repeated)}. Rename or remove the repeats.")
 
 
+def check_names(names: Sequence[str], where: str) -> None:
+    """Refuse a header with repeats, or with a name that polars would take for a pattern."""
+    check_distinct(names, where)
+    if patterns := [name for name in names if name.startswith("^") and name.endswith("$")]:
+        raise ValueError(f"in {where}, a column's name cannot be like {patterns[0]!r}. Remove its ^ or its $.")
+
+
 def missing_column(name: str, present: Sequence[str], where: str, way_out: str) -> ValueError:
     """The error for a column that is not there."""
     close = difflib.get_close_matches(name, present, n=1)

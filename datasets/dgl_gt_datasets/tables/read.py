@@ -29,7 +29,7 @@ class Tables:
         skeleton: the graph, labels, task and split, with one constant feature.
         ids: each node's id, as it was written or typed.
         row_ids: the id of each prediction: ``ids``, or the graph ids of a graph-level set.
-        table_order: ``predictions[table_order]`` is in the order in which the ids first appear in the tables.
+        table_order: ``predictions[table_order]`` is in the order of the node table.
         notes: what was inferred or left out, for the user.
     """
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.delimited import read_delimited
-from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column
+from dgl_gt_datasets.tables.names import check_names, fold, listing, missing_column
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +91,7 @@ class ParquetTable(Table):
         self.parts = _parts(path, where) if path.is_dir() else [path]
         self.stamps = [_stamp(part) for part in self.parts]
         self.names, *others = (self._names(part) for part in self.parts)
-        check_distinct(self.names, where)
+        check_names(self.names, where)
         for part, names in zip(self.parts[1:], others, strict=True):
             if differing := sorted(set(names) ^ set(self.names)):
                 raise ValueError(
@@ -172,9 +172,10 @@ def open_table(source: Source, role: str, required: Sequence[str]) -> Table:
     where = f"the {role} table"
     with reading(where):
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
+            check_names(source.collect_schema().names(), where)
             return FrameTable(source.lazy().collect(), where)
         if not hasattr(source, "reset_index") or not hasattr(source, "columns"):
             raise ValueError(f"{where} must be a path, or a pandas or polars frame, got {type(source).__name__}.")
-        check_distinct([str(name) for name in source.columns], where)
+        check_names([str(name) for name in source.columns], where)
         levels = [name for name in source.index.names if name is not None and name not in source.columns]
         return FrameTable(pl.from_pandas(source.reset_index(levels) if levels else source), where)

@@ -88,7 +88,7 @@ def amounts(columns: Sequence[pl.Series], mark: str | None, task: Task) -> Label
 
 def _classes(column: pl.Series, mark: str | None) -> tuple[tuple[str, ...], tuple[ClassValue, ...], list[str]]:
     """The names and values of the classes, numbers in ascending order and text by code point, and notes."""
-    found = pl.DataFrame({"value": column, "name": cells.text(column)}).drop_nulls("name")
+    found = pl.DataFrame({"value": column, "name": cells.text(column).str.normalize("NFC")}).drop_nulls("name")
     found = found.unique("value").sort("value").unique("name", keep="first").sort("name")
     blank, notes = cells.words(found["name"]).is_null(), []
     blanks = listing(found["name"].filter(blank).to_list())

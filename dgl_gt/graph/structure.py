@@ -42,7 +42,7 @@ class Structure:
         self.sizes = graph_sizes(graph).clone()
         self.keys = node_keys(graph).clone()
         self.blocks = AtOnce()
-        self._topology = graph._graph
+        self._graph, self._topology = weakref.ref(graph), graph._graph
         self._has_keys = "key" in graph.ndata
         self._source, self._target = (end.long().cpu() for end in graph.edges())
         weights = edge_weights(graph)
@@ -112,6 +112,13 @@ class Structure:
     def map_rows(self, compute: RowSource, overwrite: Tensor | None = None) -> Tensor:
         """``compute`` for every node."""
         return self.blocks.map(compute, self.num_nodes, overwrite)
+
+    @property
+    def graph(self) -> DGLGraph:
+        """The graph itself, for layers that are written on DGL."""
+        if (graph := self._graph()) is None:
+            raise ReferenceError("the graph of this Structure has been dropped. Keep a reference to it.")
+        return graph
 
     @property
     def owners(self) -> Tensor:

@@ -9,6 +9,7 @@ from dgl_gt._dgl import DGLGraph
 from dgl_gt.graph.blocks import rows_of
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.nn.attention import Attention, ExphormerAttention
+from dgl_gt.nn.encodings import GNNEncoding
 from dgl_gt.nn.filters import FilterStack
 from dgl_gt.nn.layers import FeedForward, Linear, Rowwise, check_counts
 from dgl_gt.nn.readout import Readout
@@ -17,7 +18,7 @@ from dgl_gt.nn.readout import Readout
 class Network(nn.Module):
     """Maps a graph and its features ``[N, in_feats]`` to ``[N, out_feats]``, or with a readout to ``[B, out_feats]``.
 
-    Every step works on ranges of rows, so ``dgl_gt.inference`` can run any subclass in blocks.
+    Every step works on ranges of rows, so ``dgl_gt.inference`` can run it in blocks.
 
     Attributes:
         whole_width: the floats a node that a run in blocks must keep for all nodes at once.
@@ -33,6 +34,10 @@ class Network(nn.Module):
         self.head: nn.Module = Linear(hidden, out_feats)
         if readout is not None:
             self.head = nn.Sequential(Linear(hidden, hidden), nn.ReLU(), self.head)
+
+    def runs_in_blocks(self) -> bool:
+        """Whether all parts are this package's. Others may not allow for blocks, and so run at once."""
+        return all(type(part).__module__.startswith(("dgl_gt.", "torch.")) for part in self.modules())
 
     def body(self, structure: Structure, x: Tensor) -> Tensor:
         """The nodes' embeddings, ``[N, hidden]``."""
@@ -100,7 +105,7 @@ def _residual_stream(x: Tensor) -> Tensor:
 
 
 class GraphTransformer(Network):
-    """Pre-norm transformer blocks on ``Linear(x) + encoding``."""
+    """Pre-norm transformer blocks on ``Linear(x) + encoding(graph, x)``. The encoding may be any module."""
 
     def __init__(
         self,
@@ -124,7 +129,8 @@ class GraphTransformer(Network):
         return structure.map_rows(lambda rows: self.norm(rows_of(h, rows)), overwrite=h)
 
     def _input(self, structure: Structure, x: Tensor) -> Tensor:
-        encoded = None if self.encoding is None else _residual_stream(self.encoding(structure, x))
+        graph = structure if isinstance(self.encoding, GNNEncoding) or self.encoding is None else structure.graph
+        encoded = None if self.encoding is None else _residual_stream(self.encoding(graph, x))
 
         def embed(rows: slice) -> Tensor:
             return _residual_stream(self.input(rows_of(x, rows), None if encoded is None else rows_of(encoded, rows)))

@@ -1,0 +1,86 @@
+"""Losses and scores. Both skip missing labels."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgl_gt.dataset import Dataset, Metric, Task
+
+
+def higher_is_better(metric: Metric) -> bool:
+    """False for errors."""
+    return metric not in ("rmse", "mae")
+
+
+def loss(task: Task, outputs: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
+    """The mean cross-entropy, or for regression the mean squared error."""
+    outputs = outputs.float()
+    if task in ("binary", "multiclass"):
+        return F.cross_entropy(outputs, labels, class_weights, ignore_index=-1)
+    known = ~labels.isnan()
+    if task == "regression":
+        return F.mse_loss(outputs[known], labels[known])
+    return F.binary_cross_entropy_with_logits(outputs, labels.nan_to_num(), pos_weight=class_weights, reduction="none")[
+        known
+    ].mean()
+
+
+def balanced_weights(data: Dataset) -> Tensor:
+    """``class_weights`` under which every class, or both values of every label column, weigh the same."""
+    if data.task == "regression":
+        raise ValueError("class_weights needs classes, but the task is regression.")
+    if data.task == "multilabel":
+        return (data.labels == 0).sum(0).clamp(min=1) / (data.labels == 1).sum(0).clamp(min=1)
+    return 1 / torch.bincount(data.labels[data.labelled], minlength=data.num_classes).clamp(min=1)
+
+
+def probabilities(task: Task, outputs: Tensor) -> Tensor:
+    """A probability a class from logits."""
+    return outputs.sigmoid() if task == "multilabel" else outputs.softmax(1)
+
+
+def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor) -> float:
+    """The metric over the labelled rows, averaged over label columns as OGB does. NaN where it is undefined."""
+    outputs, labels = outputs.double().cpu(), labels.cpu()
+    if task in ("binary", "multiclass"):
+        outputs, labels = outputs[labels >= 0], labels[labels >= 0]
+        if metric == "accuracy":
+            return float((outputs.argmax(1) == labels).double().mean())
+        first = int(task == "binary")  # each class against the rest
+        outputs, labels = outputs.log_softmax(1)[:, first:], F.one_hot(labels, outputs.shape[1])[:, first:]
+    columns = [(out[~true.isnan()], true[~true.isnan()]) for out, true in zip(outputs.T, labels.T, strict=True)]
+    scores = [value for column in columns if not math.isnan(value := _column_score(metric, *column))]
+    return sum(scores) / len(scores) if scores else math.nan
+
+
+def _column_score(metric: Metric, outputs: Tensor, labels: Tensor) -> float:
+    if metric == "accuracy":
+        return float(((outputs > 0) == labels.bool()).double().mean())
+    if metric == "rmse":
+        return float((outputs - labels).square().mean().sqrt())
+    if metric == "mae":
+        return float((outputs - labels).abs().mean())
+    if labels.all() or not labels.any() or not outputs.isfinite().all():
+        return math.nan
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    return float((roc_auc_score if metric == "roc-auc" else average_precision_score)(labels.numpy(), outputs.numpy()))
+
+
+def per_class(outputs: Tensor, labels: Tensor, names: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Each class's support, precision, recall and F1. A share of nothing is None."""
+    predicted, true, count = outputs.argmax(1)[labels >= 0], labels[labels >= 0], outputs.shape[1]
+    tallies = (torch.bincount(x, minlength=count).tolist() for x in (true[predicted == true], predicted, true))
+    return [
+        {
+            "class": name,
+            "support": support,
+            "precision": hits / chosen if chosen else None,
+            "recall": hits / support if support else None,
+            "f1": 2 * hits / (chosen + support) if chosen + support else None,
+        }
+        for name, hits, chosen, support in zip(names or map(str, range(count)), *tallies, strict=True)
+    ]

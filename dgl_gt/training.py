@@ -1,0 +1,159 @@
+"""One training loop for node-level and graph-level tasks."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dgl_gt import metrics
+from dgl_gt._dgl import DGLGraph
+from dgl_gt.dataset import Dataset
+from dgl_gt.devices import device_of, in_precision
+from dgl_gt.graph.build import select_graphs
+from dgl_gt.graph.structure import structure_of
+from dgl_gt.nn.layers import check_counts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How to optimise, with AdamW and a learning rate that warms up and then falls along a cosine.
+
+    Attributes:
+        batch_size: graphs a step. A node-level epoch is one step on the whole training graph.
+        validate_every: epochs between validations.
+        patience: stop once this many epochs bring no better validation score; None never stops early.
+        class_weights: weigh all classes equally in the loss.
+    """
+
+    epochs: int = 200
+    lr: float = 3e-3
+    weight_decay: float = 0.01
+    batch_size: int = 32
+    validate_every: int = 1
+    patience: int | None = None
+    class_weights: bool = False
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        check_counts(epochs=self.epochs, batch_size=self.batch_size, validate_every=self.validate_every)
+        check_counts(patience=1 if self.patience is None else self.patience)
+        if not (self.lr > 0 and self.weight_decay >= 0):
+            raise ValueError(f"lr must be positive and weight_decay not negative, got {self.lr}, {self.weight_decay}.")
+
+
+class Validation(NamedTuple):
+    """A score, NaN where the metric is undefined, and the loss that breaks its ties."""
+
+    score: float
+    loss: float
+
+
+@dataclass
+class History:
+    """The course of a run so far. ``train_seconds`` leaves out ``eval_seconds``."""
+
+    epoch: int = 0
+    best_epoch: int = 0
+    best: Validation | None = None
+    losses: list[float] = field(default_factory=list)
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+
+
+def _batches(data: Dataset, size: int, device: torch.device) -> Callable[[], Iterator[tuple[DGLGraph, Tensor, Tensor]]]:
+    """What gives one epoch's batches."""
+    features, labels = data.features.to(device), data.labels.to(device)
+    labelled = data.labelled.nonzero()[:, 0]
+    if not len(labelled):
+        raise ValueError(f"none of the {len(labels):,} training {data.level}s has a label. Use a larger fraction.")
+
+    def epoch() -> Iterator[tuple[DGLGraph, Tensor, Tensor]]:
+        if data.level == "node":
+            yield data.graph, features, labels
+            return
+        whole = structure_of(data.graph)
+        for members in labelled[torch.randperm(len(labelled))].tensor_split(math.ceil(len(labelled) / size)):
+            batch, nodes = select_graphs(data.graph, members)
+            whole.share_with(batch, members)
+            yield batch, features[nodes], labels[members]
+
+    return epoch
+
+
+def fit(
+    model: nn.Module,
+    data: Dataset,
+    validate: Callable[[], Validation],
+    schedule: Schedule,
+    on_epoch: Callable[[History], None] = lambda _: None,
+) -> History:
+    """Train on the labelled rows of ``data``, on the model's device and with torch's global generator.
+
+    However it ends, also by an error or an interrupt, the model is left in ``eval()`` with its best validated weights.
+    """
+    device, history, best_weights = device_of(model), History(), None
+    batches = _batches(data, schedule.batch_size, device)
+    weights = metrics.balanced_weights(data).to(device) if schedule.class_weights else None
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=True)
+    sign = 1 if metrics.higher_is_better(data.metric) else -1
+
+    def rank(result: Validation) -> tuple[float, float]:
+        return -math.inf if math.isnan(result.score) else sign * result.score, -result.loss
+
+    def train_epoch(epoch: int) -> float:
+        warmup = min(1.0, epoch / math.ceil(0.05 * schedule.epochs))
+        optimizer.param_groups[0]["lr"] = (
+            schedule.lr * warmup * math.cos(math.pi / 2 * (epoch - 1) / schedule.epochs) ** 2
+        )
+        losses = []
+        model.train()
+        for graph, features, labels in batches():
+            with in_precision(schedule.precision, device):
+                outputs = model(graph, features)
+            if outputs.shape != (len(labels), data.num_classes):
+                expected = [len(labels), data.num_classes]
+                raise ValueError(f"the model must give {expected}, a row a {data.level}, got {list(outputs.shape)}.")
+            loss = metrics.loss(data.task, outputs, labels, weights)
+            optimizer.zero_grad()
+            loss.backward()
+            norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            losses.append(loss.item())
+            if not math.isfinite(losses[-1] + norm.item()):
+                raise FloatingPointError(
+                    f"the loss or its gradient is not finite in epoch {epoch} (loss {losses[-1]:g}). "
+                    f"Lower lr (now {schedule.lr:g}), and check the features and labels for extreme values."
+                )
+            optimizer.step()
+        return sum(losses) / len(losses)
+
+    try:
+        for epoch in range(1, schedule.epochs + 1):
+            start = time.perf_counter()
+            history.losses.append(train_epoch(epoch))
+            history.epoch, trained = epoch, time.perf_counter()
+            history.train_seconds += trained - start
+            due = epoch % schedule.validate_every == 0 or epoch == schedule.epochs
+            if due:
+                model.eval()
+                result = validate()
+                if not math.isfinite(result.loss):
+                    raise FloatingPointError(f"the validation loss is not finite in epoch {epoch}. Lower lr.")
+                if history.best is None or rank(result) > rank(history.best):
+                    best_weights = copy.deepcopy(model.state_dict())
+                    history.best, history.best_epoch = result, epoch
+                history.eval_seconds += time.perf_counter() - trained
+            on_epoch(history)
+            if due and schedule.patience is not None and epoch - history.best_epoch >= schedule.patience:
+                break
+    finally:
+        if best_weights is not None:
+            model.load_state_dict(best_weights)
+        model.zero_grad()
+        model.eval()
+    return history

@@ -1,0 +1,66 @@
+"""A model as one safetensors file, whose metadata holds its config and the format's version."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from dgl_gt.files import atomic_path
+from zoo import registry
+from zoo.pipeline import Description, Pipeline
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write a ``Pipeline``, or a model from ``build``, atomically."""
+    metadata = {"format": "dgl-gt", "format_version": str(FORMAT_VERSION), "config": json.dumps(registry.config(model))}
+    if isinstance(model, Pipeline):
+        metadata["pipeline"] = json.dumps(dataclasses.asdict(model.description))
+    weights = {
+        name: x.detach().cpu().clone(memory_format=torch.contiguous_format) for name, x in model.state_dict().items()
+    }
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(safetensors.torch.save(weights, metadata))
+
+
+def load(path: str | os.PathLike[str]) -> nn.Module:
+    """What was saved, on the CPU and in ``eval()``, from its file or a run's folder. No code is read from it."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise FileNotFoundError(f"there is no saved model at {file}. `dgl-gt train --out DIR` writes one.")
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            metadata = opened.metadata() or {}
+            weights = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+    if metadata.get("format") != "dgl-gt":
+        raise ValueError(f"{file} is a safetensors file, but zoo.save did not write it: it has no config.")
+    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+        raise ValueError(
+            f"{file} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade dgl-gt."
+        )
+    try:
+        config = json.loads(metadata["config"])
+        if config["name"] not in registry.names():
+            raise ValueError(
+                f"{file} holds a model named {config['name']!r}, which is not registered. First import the module "
+                "that registers it, or pass --module."
+            )
+        with torch.random.fork_rng(devices=[]):
+            model = registry.build(**config)
+        if "pipeline" in metadata:
+            model = Pipeline(model, Description(**json.loads(metadata["pipeline"])))
+        if len(dtypes := {x.dtype for x in weights.values() if x.is_floating_point()}) == 1:
+            model.to(*dtypes)
+        model.load_state_dict(weights)
+    except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+        raise ValueError(f"{file} is damaged, or its model's builder has changed: {error}") from error
+    return model.eval()

@@ -1,0 +1,154 @@
+"""The commands, each a thin call of a Python function."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import zoo
+from zoo.cli import options as shared
+from zoo.cli.options import DataOptions, assigned, given, import_models, with_data
+from zoo.cli.output import print_classes, print_notes, print_table
+
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `train` wrote, or a model's file.")]
+Memory = Annotated[str | None, Option(help="The budget for activations, such as 4GB; by default the free memory.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def list_names(module: shared.Module = None) -> None:
+    """List the models, presets and data sets."""
+    import dgl_gt_datasets as datasets
+    from zoo import presets, registry
+
+    import_models(module)
+    print_table([(name, registry.describe(name)) for name in registry.names()], ("model", ""))
+    print(f"\npresets: {', '.join(presets.preset_names())}\n\ndata sets: {', '.join(datasets.names())}")
+
+
+def doctor(device: shared.Device = None) -> None:
+    """Show versions and the device, and check a tiny forward and backward pass."""
+    from zoo.doctor import doctor
+
+    print_table(doctor(**given(device=device)).items())
+
+
+@with_data
+def info(
+    data: DataOptions,
+    fraction: Annotated[float | None, Option(help="Describe a sample of this share of all nodes.")] = None,
+    sampler: shared.Sampler = None,
+    seed: Annotated[int, Option(help="The sample's seed.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a data set, or a sample of it."""
+    loaded = data.load()
+    from dgl_gt.sampling import sample
+    from dgl_gt.summary import summarize
+    from zoo.training import skeleton_of
+
+    described = whole = skeleton_of(loaded)
+    if fraction is not None:
+        described = sample(whole, fraction=fraction, seed=seed, **given(sampler=sampler))
+    summary = summarize(described)
+    if hasattr(loaded, "fit"):
+        from dgl_gt.graph.build import original_ids
+
+        encoding = loaded.fit(original_ids(described.graph))
+        summary["features"] = encoding.width
+        print_notes([*loaded.notes, *encoding.notes])  # type: ignore[union-attr]
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        print_table([(name.replace("_", " "), value) for name, value in summary.items() if value not in (None, "")])
+
+
+@with_data
+def train(
+    data: DataOptions,
+    out: Annotated[Path, Option(help="The folder for model.safetensors and metrics.json.")],
+    model: Annotated[str, Option(help="A model's name; see `dgl-gt list`.")] = "sgt-rpearl",
+    fraction: Annotated[float | None, Option(help="The share of the training part to train on (default 1).")] = None,
+    num_nodes: Annotated[int | None, Option(help="The sample's size in nodes, in place of --fraction.")] = None,
+    protocol: shared.Protocol = None,
+    train_graph: Annotated[str | None, Option(help="sample, or whole: every edge, with the sample's labels.")] = None,
+    sampler: shared.Sampler = None,
+    split: shared.SplitName = None,
+    preset: shared.Preset = None,
+    assignments: shared.Assignments = None,
+    epochs: shared.Epochs = None,
+    seed: Annotated[int | None, Option(help="The seed of the split, the sample and the weights (default 0).")] = None,
+    class_weights: Annotated[bool | None, Option("--class-weights", help="Weigh all classes equally.")] = None,
+    device: shared.Device = None,
+    precision: shared.Precision = None,
+    module: shared.Module = None,
+) -> None:
+    """Train a model on a sample, and test it."""
+    options = given(fraction=fraction, num_nodes=num_nodes, protocol=protocol, train_graph=train_graph, sampler=sampler)
+    options |= given(
+        split=split, epochs=epochs, seed=seed, class_weights=class_weights, device=device, precision=precision
+    )
+    options = assigned(assignments) | options
+    import_models(module)
+    result = zoo.train(data.load(), model, preset=preset, out=out, progress=True, **options).metrics
+    print_notes(result["notes"])
+    print_classes(result["classes"])
+    graph = result["train_graph"]
+    print(f"\nTrained {model} on {graph['nodes']:,} nodes and {graph['edges']:,} edges, and saved it in {out}.")
+    print_table([(name, result[name]) for name in ("task", "metric", "val", "test", "best_epoch", "train_seconds")])
+
+
+@with_data
+def evaluate(
+    folder: RunFolder,
+    data: DataOptions,
+    part: Annotated[str, Option(help="test (the run's own), all, or auto: test on the run's data, else all.")] = "auto",
+    memory: Memory = None,
+    max_hours: shared.MaxHours = None,
+    device: shared.Device = None,
+    precision: shared.Precision = None,
+    module: shared.Module = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a saved model on a labelled graph."""
+    from zoo.matching import pipeline_of
+
+    import_models(module)
+    pipeline = pipeline_of(folder)
+    options = given(memory=memory, max_hours=max_hours, device=device, precision=precision)
+    result = zoo.evaluate(pipeline, data.load(pipeline), part=part, **options)
+    print_notes(result["notes"])
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    print_classes(result.get("classes"))
+    print()
+    print_table([("part", result["part"]), ("labelled", result["labelled"]), (result["metric"], result["score"])])
+
+
+@with_data
+def predict(
+    folder: RunFolder,
+    data: DataOptions,
+    out: Annotated[Path, Option(help="The file to write: .csv, .csv.gz, .tsv or .parquet.")],
+    embeddings: Annotated[bool, Option("--embeddings", help="Also write each row's embedding.")] = False,
+    escape_formulas: Annotated[
+        bool, Option("--escape-formulas", help="Put ' before text that a spreadsheet would run.")
+    ] = False,
+    memory: Memory = None,
+    max_hours: shared.MaxHours = None,
+    device: shared.Device = None,
+    precision: shared.Precision = None,
+    module: shared.Module = None,
+) -> None:
+    """Write a saved model's prediction for every node, or every graph."""
+    from dgl_gt_datasets.tables import check_output_path
+    from zoo.matching import pipeline_of
+
+    check_output_path(out, inputs=[path for path in (data.nodes, data.edges) if path is not None])
+    import_models(module)
+    pipeline = pipeline_of(folder)
+    options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)
+    result = zoo.predict(pipeline, data.load(pipeline), out, escape_formulas=escape_formulas, progress=True, **options)
+    print_notes(result.notes)
+    print(f"Wrote {len(result.table):,} predictions to {out}.")

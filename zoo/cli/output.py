@@ -1,0 +1,48 @@
+"""What the commands print. Text from users' files is never read as markup or terminal codes."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+_MOST_CLASSES = 20
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        shown = [f"{_text(key)}: {_text(each)}" for key, each in list(value.items())[:_MOST_CLASSES]]
+        return ", ".join(shown + ["..."] * (len(value) > _MOST_CLASSES))
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "-" if value is None else "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> None:
+    """Rows in aligned columns."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    cells = [[_text(value) for value in row] for row in rows]
+    columns = [Column(name, overflow="fold") for name in header or [""] * len(cells[0])]
+    table = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
+    for row in cells:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_classes(classes: list[dict[str, Any]] | None) -> None:
+    """Figures for each class; of many classes, for the rarest."""
+    if classes:
+        shown = (
+            classes if len(classes) <= _MOST_CLASSES else sorted(classes, key=lambda c: c["support"])[:_MOST_CLASSES]
+        )
+        print_table([list(row.values()) for row in shown], list(classes[0]))
+        if len(shown) < len(classes):
+            print(f"These are the {len(shown)} rarest of {len(classes)} classes.")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Notes, on standard error."""
+    for note in notes:
+        print(f"Note: {_text(note)}", file=sys.stderr)

@@ -1,0 +1,133 @@
+"""A model together with everything that was fitted around it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from dgl_gt import DGLGraph
+from dgl_gt.context import Context
+from dgl_gt.dataset import Level, Metric, Task
+from dgl_gt.devices import device_of
+from dgl_gt.inference import Outputs, infer
+from dgl_gt.scaling import Scaler
+
+if TYPE_CHECKING:
+    from dgl_gt_datasets.tables import Tables
+
+_LIMIT = 10.0  # context features are cut off at this many standard deviations
+_ROWS = 2**14
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a pipeline reads and predicts, as plain JSON.
+
+    Attributes:
+        featureless: it was trained on one constant feature.
+        context: the options of its ``Context``, if it has one.
+        tables: its ``TableEncoding``, if it was trained on tables.
+        mean_degree: that of the graph it was made for: the training sample, or with context features the whole graph.
+        run: the data set's name and the run's settings, from which ``evaluate`` finds the test part again.
+    """
+
+    in_feats: int
+    level: Level
+    task: Task
+    metric: Metric
+    num_classes: int
+    class_names: list[str] = field(default_factory=list)
+    featureless: bool = False
+    context: dict[str, Any] | None = None
+    tables: dict[str, Any] | None = None
+    mean_degree: float | None = None
+    run: dict[str, Any] = field(default_factory=dict)
+
+
+class Preprocessor(nn.Module):
+    """Standardises raw features, and appends standardised context features."""
+
+    def __init__(self, in_feats: int, context: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.in_feats, self.scaler = in_feats, Scaler(in_feats)
+        self.context = None if context is None else Context(in_feats, **context)
+        self.context_scaler = Scaler(0 if self.context is None else self.context.width)
+        self.width = in_feats + len(self.context_scaler.mean)
+
+    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, scale: bool = True) -> Tensor:
+        """Fit every statistic on these nodes' rows, and return ``self(graph, x)``."""
+        if scale:
+            self.scaler.fit(x[nodes])
+        if self.context is not None:
+            self.context.fit(self.scaler(x[nodes]))
+        out = self._unscaled_context(graph, x)
+        self.context_scaler.fit(out[nodes, self.in_feats :])
+        return self._scale_context(out)
+
+    def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
+        return self._scale_context(self._unscaled_context(graph, x))
+
+    def _unscaled_context(self, graph: DGLGraph, x: Tensor) -> Tensor:
+        if x.shape != (graph.num_nodes(), self.in_feats):
+            raise ValueError(
+                f"the model was trained on {self.in_feats} features a node, so this graph needs "
+                f"{[graph.num_nodes(), self.in_feats]}. Got {list(x.shape)}."
+            )
+        out = self.scaler.mean.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
+        for start in range(0, len(x), _ROWS):
+            rows = x[start : start + _ROWS].to(out.device)
+            if not rows.isfinite().all():
+                node = start + int((~rows.isfinite()).nonzero()[0, 0])
+                raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
+            out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
+        if self.context is not None:
+            column = self.in_feats
+            own = out[:, :column].clone() if out.requires_grad else out[:, :column]
+            for group in self.context(graph, own):
+                out[:, column : column + group.shape[1]] = group
+                column += group.shape[1]
+        return out
+
+    def _scale_context(self, out: Tensor) -> Tensor:
+        scaler = self.context_scaler
+        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT)
+        return out
+
+
+class Pipeline(nn.Module):
+    """A model with its fitted preprocessing and label names. It takes a graph and raw features, as a model does.
+
+    It gives logits, or for regression values in the labels' units. Nothing is refitted when it runs.
+    """
+
+    def __init__(self, model: nn.Module, description: Description) -> None:
+        super().__init__()
+        self.model, self.description = model, description
+        self.preprocess = Preprocessor(description.in_feats, description.context)
+        self.targets = Scaler(description.num_classes)
+
+    @property
+    def class_names(self) -> list[str]:
+        """A name for each output."""
+        return self.description.class_names or [str(index) for index in range(self.description.num_classes)]
+
+    def read_tables(self, nodes: Any = None, edges: Any = None, **options: Any) -> "Tables":
+        """Read tables as those of training were read. ``options`` are those of ``dgl_gt_datasets.read_tables``."""
+        from dgl_gt_datasets.tables import read_tables
+
+        saved = self.description.tables["read_options"] if self.description.tables else {"for_prediction": True}
+        return read_tables(nodes, edges, **{**saved, **options})
+
+    def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
+        return self.targets.invert(self.model(graph, self.preprocess(graph, features)))
+
+    def infer(self, graph: DGLGraph, features: Tensor, **options: Any) -> Outputs:
+        """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
+        with torch.no_grad():
+            return self.infer_prepared(graph, self.preprocess(graph, features), **options)
+
+    def infer_prepared(self, graph: DGLGraph, prepared: Tensor, **options: Any) -> Outputs:
+        """``infer`` on what ``preprocess`` gave."""
+        outputs, embeddings = infer(self.model, graph, prepared, **options)
+        return Outputs(self.targets.invert(outputs.to(device_of(self))).cpu(), embeddings)

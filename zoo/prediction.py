@@ -1,0 +1,146 @@
+"""Applying a saved pipeline to any graph."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from dgl_gt import Dataset
+from dgl_gt.choices import check_choice
+from dgl_gt.devices import resolve_device
+from dgl_gt.graph.build import original_ids
+from dgl_gt.inference import Outputs, check_feasible
+from dgl_gt.metrics import probabilities
+from zoo.matching import Saved, encoding_of, matched, pipeline_of
+from zoo.pipeline import Pipeline
+from zoo.progress import progress_bar
+from zoo.protocols import Protocol
+from zoo.scoring import fingerprint, report
+from zoo.settings import Settings
+from zoo.training import Data, skeleton_of
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A row for each node or graph, and what the user should know about them."""
+
+    table: "pl.DataFrame"
+    notes: list[str]
+
+
+def _open(saved: Saved, data: Data, device: str | None, options: dict[str, Any]) -> Pipeline:
+    """The pipeline on its device, once it is clear that the job can be done."""
+    pipeline = pipeline_of(saved)
+    if device is not None:
+        pipeline.to(resolve_device(device))
+    limits = {name: options[name] for name in ("memory", "block_rows", "max_hours") if name in options}
+    check_feasible(pipeline.model, skeleton_of(data).graph, **limits)
+    return pipeline
+
+
+def evaluate(
+    saved: Saved, data: Data, *, part: str = "auto", device: str | None = None, **options: Any
+) -> dict[str, Any]:
+    """A pipeline's score on labelled data.
+
+    Args:
+        part: ``"test"`` is the test part of the run's own split and protocol, and ``"all"`` is every labelled row.
+            ``"auto"`` is the first for the data that the pipeline was trained on, and the second for other data.
+        options: those of ``dgl_gt.inference.infer``.
+    """
+    check_choice("part", part, ("auto", "test", "all"))
+    pipeline = _open(saved, data, device, options)
+    scored, notes = matched(pipeline.description, data, labels=True)
+    run = pipeline.description.run
+    if part == "auto":
+        part = "test" if run.get("fingerprint") == fingerprint(scored) else "all"
+    if part == "test":
+        if run.get("settings", {"split": "given"})["split"] == "given":
+            raise ValueError(
+                "the run's split was given in Python and is not saved. Use the part 'all' on held-out data."
+            )
+        scored = Protocol(scored, Settings(**run["settings"])).test().cut(scored)
+    if not scored.labelled.any():
+        raise ValueError(f"{scored.name} has no labels to score. Name the label column, or use predict.")
+    outputs = pipeline.infer(scored.graph, scored.features, **options).outputs
+    return {**report(scored, outputs), "part": part, "notes": notes}
+
+
+def predict(
+    saved: Saved,
+    data: Data,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    device: str | None = None,
+    escape_formulas: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Predictions:
+    """Predict for every node or graph, labelled or not, in the order of the user's table.
+
+    Args:
+        out: a CSV or Parquet file to write the table to, atomically.
+        escape_formulas: in CSV, put ``'`` before ids and labels that a spreadsheet would run.
+        options: those of ``dgl_gt.inference.infer``, such as ``memory="8GB"`` and ``embeddings=True``.
+    """
+    import polars as pl
+
+    from dgl_gt_datasets.tables import check_output_path, write_predictions
+
+    if out is not None:
+        check_output_path(out)
+    pipeline = _open(saved, data, device, options)
+    with progress_bar("predicting", None, progress) as update:
+        update(0, "preparing features")
+        encoded, notes = matched(pipeline.description, data, labels=False)
+        graph, done = encoded.graph, 0
+        with torch.no_grad():
+            prepared = pipeline.preprocess(graph, encoded.features)
+        del encoded  # a table's raw features may take gigabytes
+
+        def on_rows(count: int) -> None:
+            nonlocal done
+            done += count
+            update(done, f"rows, pass {1 + (done - 1) // max(1, graph.num_nodes())} over the graph")
+
+        outputs = pipeline.infer_prepared(graph, prepared, on_rows=on_rows, **options)
+        del prepared
+        if isinstance(data, Dataset):
+            rows = original_ids(graph) if data.level == "node" else torch.arange(len(data.labels))
+            ids = pl.Series("id", rows.numpy())
+        else:
+            ids = data.row_ids.gather(data.table_order.numpy())
+            outputs = Outputs(*(None if x is None else x[data.table_order] for x in outputs))  # type: ignore[arg-type]
+        columns = _columns(pipeline, ids, outputs)
+        if out is not None:
+            update(done, f"writing {out}")
+            notes += write_predictions(out, columns, escape_formulas=escape_formulas)
+    return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
+
+
+def _columns(pipeline: Pipeline, ids: "pl.Series", result: Outputs) -> dict[str, Any]:
+    import polars as pl
+
+    trained, names, outputs = pipeline.description, pipeline.class_names, result.outputs
+    if not outputs.isfinite().all():
+        raise FloatingPointError(
+            "the model's outputs are not finite. Check the features and weights for extreme values."
+        )
+    columns: dict[str, Any] = {}
+    if trained.task in ("binary", "multiclass"):
+        values = encoding_of(trained).class_values if trained.tables else trained.class_names or range(len(names))
+        columns["prediction"] = pl.Series(list(values)).gather(outputs.argmax(1).numpy())
+    else:
+        predicted = outputs if trained.task == "regression" else (outputs > 0).to(torch.int8)
+        for name, column in zip(names, predicted.T.contiguous().numpy(), strict=True):
+            columns["prediction" if len(names) == 1 else f"prediction_{name}"] = column
+    if trained.task != "regression":
+        for name, column in zip(names, probabilities(trained.task, outputs).T.contiguous().numpy(), strict=True):
+            columns[f"probability_{name}"] = column
+    if result.embeddings is not None:
+        columns["embedding"] = result.embeddings.numpy()
+    return {"id": ids, **columns}

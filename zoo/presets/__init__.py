@@ -1,0 +1,33 @@
+"""Named sets of options, kept as TOML files beside this module.
+
+A file is a list of ``[[entry]]`` tables. Each names ``datasets`` and ``models``, and holds options under ``paper``
+(values that the paper states) or ``ours``. All entries that match are applied in order.
+"""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from dgl_gt.choices import check_choice
+
+_FOLDER = Path(__file__).parent
+
+
+def preset_names() -> list[str]:
+    """The presets."""
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def preset_options(preset: str, dataset: str, model: str) -> dict[str, Any]:
+    """A preset's options for one model on one data set."""
+    check_choice("preset", preset, preset_names())
+    entries = tomllib.loads((_FOLDER / f"{preset}.toml").read_text(encoding="utf-8"))["entry"]
+    if not (matching := [entry for entry in entries if dataset in entry["datasets"]]):
+        known = sorted({name for entry in entries for name in entry["datasets"]})
+        raise ValueError(f"the preset {preset!r} has nothing for {dataset}. It covers: {', '.join(known)}.")
+    if not (chosen := [entry for entry in matching if model in entry["models"]]):
+        known = sorted({name for entry in matching for name in entry["models"]})
+        raise ValueError(f"the preset {preset!r} has nothing for {model} on {dataset}. It covers: {', '.join(known)}.")
+    return {
+        key: value for entry in chosen for key, value in {**entry.get("paper", {}), **entry.get("ours", {})}.items()
+    }

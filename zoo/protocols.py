@@ -1,0 +1,103 @@
+"""The two protocols: which graph a model is trained on, and which it is validated and tested on.
+
+- ``paper``: each part of the split is a graph of its own, and training sees nothing of the others.
+- ``full``: training takes a sample of the training nodes, and scores come from the whole graph.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dgl_gt import Dataset, Split
+from dgl_gt.graph.build import graph_sizes, offsets_of, ranges
+from dgl_gt.sampling import sample_nodes
+from dgl_gt.splits import make_split
+from zoo.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Indices into a data set: the ascending ``nodes`` that form a graph, and the ``rows`` whose labels count.
+
+    In a graph-level set ``rows`` are the ascending graphs, and ``nodes`` lie in them.
+    """
+
+    nodes: Tensor
+    rows: Tensor
+
+    def cut(self, data: Dataset) -> Dataset:
+        """The selected graph, with all other labels hidden."""
+        if data.level == "node":
+            labels = torch.full_like(data.labels, -1 if data.has_classes else torch.nan)
+            labels[self.rows] = data.labels[self.rows]
+            data = replace(data, labels=labels)
+        if len(self.nodes) < data.graph.num_nodes():
+            data = data.keep_nodes(self.nodes)
+        return data if data.level == "node" else data.take(self.rows)
+
+
+class Protocol:
+    """The selections of one run. They depend on the graph, the split and the seed, so all models get the same."""
+
+    def __init__(self, data: Dataset, settings: Settings, split: Split | None = None) -> None:
+        self.data = replace(data, features=data.features[:, :0])
+        self.settings = settings
+        self.split = make_split(data, settings.split, settings.seed) if split is None else split
+        rows = torch.cat([self.split.train, self.split.val, self.split.test])
+        if len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < len(data.labels):
+            raise ValueError(f"the split's indices must lie in 0..{len(data.labels) - 1}.")
+        if len(rows) and int(torch.bincount(rows).max()) > 1:
+            raise ValueError(f"the split's parts must not overlap, but {len(rows) - len(rows.unique())} rows repeat.")
+
+    @property
+    def _whole(self) -> bool:
+        """Whether scores come from the whole graph."""
+        return self.settings.protocol == "full" and self.data.level == "node"
+
+    def _nodes_of(self, rows: Tensor) -> Tensor:
+        if self.data.level == "node":
+            return rows
+        sizes = graph_sizes(self.data.graph)
+        return ranges(offsets_of(sizes)[rows], sizes[rows])
+
+    def _sample(self, rows: Tensor, sampler: str, fraction: float | None, num_nodes: int | None = None) -> Selection:
+        rows, seed, cap = rows.sort().values, self.settings.seed, self.settings.max_part_nodes
+        if self.data.level == "node" and cap is not None:
+            rows = rows[sample_nodes(self.data.take(rows), num_nodes=cap, seed=seed + 1)]
+        nodes = self._nodes_of(rows)
+        if fraction != 1:
+            part = self.data.take(rows)
+            nodes = nodes[sample_nodes(part, fraction=fraction, num_nodes=num_nodes, sampler=sampler, seed=seed)]
+        return Selection(nodes, nodes if self.data.level == "node" else rows)
+
+    def _like_training(self, rows: Tensor) -> Selection:
+        s = self.settings
+        return self._sample(rows, s.sampler, s.fraction if s.num_nodes is None else None, s.num_nodes)
+
+    def sample(self) -> Selection:
+        """The training sample. Preprocessing is fitted on its nodes."""
+        return self._like_training(self.split.train)
+
+    def training(self, sample: Selection) -> Selection:
+        """The training graph: the sample, or everything around its labels."""
+        if self.settings.train_graph == "sample":
+            return sample
+        return Selection(
+            torch.arange(len(self.data.features)) if self._whole else self._nodes_of(sample.rows), sample.rows
+        )
+
+    def validation(self) -> Selection:
+        """Under ``paper``, the validation part at the training fraction."""
+        if self.settings.protocol == "paper":
+            return self._like_training(self.split.val)
+        return self._scored(self.split.val, 1.0)
+
+    def test(self, fraction: float = 1.0) -> Selection:
+        """The test part. Below 1, a uniform sample of it, or under ``full`` of the whole graph."""
+        return self._scored(self.split.test, fraction)
+
+    def _scored(self, rows: Tensor, fraction: float) -> Selection:
+        if self._whole:
+            return Selection(sample_nodes(self.data, fraction=fraction, seed=self.settings.seed + 1), rows)
+        return self._sample(rows, "uniform", fraction)

@@ -1,0 +1,121 @@
+"""Models by name."""
+
+import copy
+import functools
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import nn
+
+from dgl_gt.choices import check_choice
+from zoo.models import BUILT_IN
+from zoo.options import check_types, plain
+
+Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
+
+_BUILDERS: dict[str, Callable[..., nn.Module]] = dict(BUILT_IN)
+
+
+def register(name: str) -> Callable[[Builder], Builder]:
+    """Decorate a function or class that builds a model from ``in_feats``, ``out_feats`` and options with defaults.
+
+    The model is called as ``model(graph, features)``. Options must be plain JSON, since checkpoints store them.
+    """
+
+    def enrol(builder: Builder) -> Builder:
+        if name in _BUILDERS:
+            raise ValueError(f"a model named {name!r} is already registered. Choose another name.")
+        _BUILDERS[name] = builder
+        return builder
+
+    return enrol
+
+
+def names() -> list[str]:
+    """The registered models."""
+    return list(_BUILDERS)
+
+
+@functools.cache
+def _signature(builder: Callable[..., nn.Module]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(builder).parameters
+
+
+def parameters_of(name: str) -> dict[str, inspect.Parameter]:
+    """A model's named options."""
+    check_choice("model", name, _BUILDERS)
+    return {key: p for key, p in _signature(_BUILDERS[name]).items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
+
+def takes_any_option(name: str) -> bool:
+    """Whether the builder has ``**options``."""
+    return any(p.kind is p.VAR_KEYWORD for p in _signature(_BUILDERS[name]).values())
+
+
+def build(name: str, **options: Any) -> nn.Module:
+    """Build a model, such as ``build("sgt-rpearl", in_feats=128, out_feats=5, hops=2)``."""
+    parameters, options = parameters_of(name), plain(options)
+    for option in () if takes_any_option(name) else options:
+        check_choice(f"{name} option", option, parameters)
+    check_types(parameters, options)
+    options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **options}
+    if missing := [key for key in parameters if key not in options]:
+        raise ValueError(f"{name} needs {' and '.join(missing)}.")
+    try:
+        saved = json.loads(json.dumps({"name": name, **options}))
+    except TypeError as error:
+        raise ValueError(
+            f"the options of {name} must be plain JSON, so that a checkpoint can hold them: {error}."
+        ) from None
+    model = _BUILDERS[name](**options)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the builder of {name} must return a torch.nn.Module, got {type(model).__name__}.")
+    model.__dict__["_zoo_config"] = saved
+    return model
+
+
+def config(model: nn.Module) -> dict[str, Any]:
+    """The name and all options that ``build`` made this model from. For a ``Pipeline``, those of its model."""
+    for module in model.modules():
+        if "_zoo_config" in module.__dict__ and (module is model or module is getattr(model, "model", None)):
+            return copy.deepcopy(module.__dict__["_zoo_config"])
+    raise ValueError(
+        f"this {type(model).__name__} was not made by zoo.build. Register its builder and build it by name."
+    )
+
+
+def import_models(module: str | os.PathLike[str]) -> None:
+    """Import a user's module, by name or as a ``.py`` file, so that it registers its models."""
+    if not str(module).endswith(".py"):
+        try:
+            importlib.import_module(str(module))
+        except ModuleNotFoundError as error:
+            raise ValueError(f"cannot import {module}: {error}. For a file, give its path, ending in .py.") from error
+        return
+    path = Path(module).resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"the module {module} does not exist.")
+    if any(
+        vars(loaded).get("__file__") == str(path) for loaded in list(sys.modules.values()) if inspect.ismodule(loaded)
+    ):
+        return
+    spec = importlib.util.spec_from_file_location(f"dgl_gt_user_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules[spec.name])
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+
+
+def describe(name: str) -> str:
+    """The first line of a builder's docstring."""
+    return (inspect.getdoc(_BUILDERS[name]) or "").partition("\n")[0]

@@ -1,0 +1,30 @@
+"""A pipeline's score on labelled data."""
+
+import hashlib
+import math
+from typing import Any
+
+from torch import Tensor
+
+from dgl_gt import Dataset, metrics
+from dgl_gt.graph.build import node_keys
+
+
+def report(data: Dataset, outputs: Tensor) -> dict[str, Any]:
+    """The metric over the labelled rows of ``data``, None where it is undefined, and figures for each class."""
+    value = metrics.score(data.task, data.metric, outputs, data.labels)
+    result: dict[str, Any] = {
+        "metric": data.metric,
+        "score": None if math.isnan(value) else value,
+        "labelled": int(data.labelled.sum()),
+    }
+    if data.has_classes:
+        result["classes"] = metrics.per_class(outputs, data.labels, data.class_names)
+    return result
+
+
+def fingerprint(data: Dataset) -> str:
+    """A hash of the nodes' keys and the labels: all that a split depends on."""
+    digest = hashlib.sha256(node_keys(data.graph).contiguous().numpy())
+    digest.update(data.labels.nan_to_num().contiguous().numpy())
+    return digest.hexdigest()[:32]

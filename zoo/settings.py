@@ -1,0 +1,96 @@
+"""A run's settings, from defaults that suit the data, then a preset, then what the user gives."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dgl_gt import Dataset
+from dgl_gt.choices import check_choice
+from dgl_gt.devices import PRECISIONS
+from dgl_gt.nn.layers import check_counts
+from dgl_gt.sampling import SAMPLERS
+from dgl_gt.training import Schedule
+from zoo import registry
+from zoo.options import check_types, plain
+from zoo.presets import preset_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Schedule):
+    """Everything about a run but the model's own options. ``docs/training.md`` describes each."""
+
+    protocol: str = "full"
+    fraction: float = 1.0
+    num_nodes: int | None = None
+    train_graph: str = "sample"
+    sampler: str = "uniform"
+    split: str = "random"
+    max_part_nodes: int | None = None
+    context: bool = True
+    context_hops: int = 4
+    context_feature_hops: int = 2
+    context_components: int = 16
+    seed: int = 0
+    device: str = "cpu"
+    max_hours: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("protocol", self.protocol, ("paper", "full"))
+        check_choice("train_graph", self.train_graph, ("sample", "whole"))
+        check_choice("sampler", self.sampler, SAMPLERS)
+        check_choice("precision", self.precision, PRECISIONS)
+        check_counts(least=0, seed=self.seed)
+        if self.num_nodes is not None and self.fraction != 1:
+            raise ValueError("give the sample's size as fraction or as num_nodes, not both.")
+        if not 0 < self.fraction <= 1:
+            raise ValueError(f"fraction must be in (0, 1], got {self.fraction}. For 10% of the nodes, pass 0.1.")
+        if self.protocol == "paper" and (self.context or self.train_graph == "whole"):
+            raise ValueError(
+                "context features and train_graph='whole' read the graph outside the training part, which the "
+                "protocol 'paper' forbids. Use the protocol 'full'."
+            )
+
+
+_SETTINGS = inspect.signature(Settings).parameters
+
+
+def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults that depend on the kind of data and the protocol, never on the data's name."""
+    full, graphs = given.get("protocol", "full") == "full", data.level == "graph"
+    defaults: dict[str, Any] = {
+        "direction": "both" if data.directed else "undirected",
+        "readout": "mean" if graphs else None,
+        "context": full,
+        "sampler": "stratified" if full and data.has_classes and not graphs else "uniform",
+        "epochs": 40 if graphs else 200,
+        "lr": 2e-3 if graphs else 5e-3,
+    }
+    if data.name == "tables":  # labels may be few and classes rare
+        defaults["split"] = "official" if data.splits else "stratified"
+    if isinstance(epochs := given.get("epochs", defaults["epochs"]), int):
+        defaults["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
+    return defaults
+
+
+def resolve(
+    data: Dataset, model: str, preset: str | None, options: Mapping[str, Any]
+) -> tuple[Settings, dict[str, Any]]:
+    """Sort flat options into the run's settings and the model's options, less ``in_feats`` and ``out_feats``."""
+    accepted = {name: p for name, p in registry.parameters_of(model).items() if name not in ("in_feats", "out_feats")}
+    given = {**({} if preset is None else preset_options(preset, data.name, model)), **plain(options)}
+    if not registry.takes_any_option(model):
+        for name in given:
+            check_choice(f"option for {model}", name, [*accepted, *(key for key in _SETTINGS if key not in accepted)])
+    check_types({**accepted, **_SETTINGS}, given)
+    merged = {**_defaults(data, given), **given}
+    settings = Settings(**{name: value for name, value in merged.items() if name in _SETTINGS})
+    if data.level == "node" and merged["readout"] is not None:
+        raise ValueError(f"{data.name} labels nodes, so it takes no readout, got {merged['readout']!r}.")
+    merged["seed"] = settings.seed
+    own = {
+        name: value for name, value in merged.items() if name in accepted or (name in given and name not in _SETTINGS)
+    }
+    return settings, own

@@ -1,0 +1,217 @@
+"""From data and a model's name to a trained ``Pipeline``."""
+
+import dataclasses
+import json
+import math
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from dgl_gt import Dataset, Split, metrics
+from dgl_gt.devices import resolve_device
+from dgl_gt.files import write_text
+from dgl_gt.inference import check_duration
+from dgl_gt.summary import degree_summary
+from dgl_gt.training import History, Validation, fit
+from zoo import checkpoint, registry
+from zoo.pipeline import Description, Pipeline, Preprocessor
+from zoo.progress import progress_bar
+from zoo.protocols import Protocol
+from zoo.scoring import fingerprint, report
+from zoo.settings import Settings, resolve
+
+if TYPE_CHECKING:
+    from dgl_gt_datasets.tables import Tables
+
+Data: TypeAlias = "Dataset | Tables"
+
+
+def skeleton_of(data: Data) -> Dataset:
+    """The graph and labels, without encoding a table's features."""
+    if isinstance(data, Dataset):
+        return data
+    if not hasattr(data, "skeleton"):
+        raise TypeError(
+            f"data must come from load, from_graph or read_tables of dgl_gt_datasets, got {type(data).__name__}."
+        )
+    return data.skeleton
+
+
+@dataclass(eq=False)
+class Run:
+    """A trained pipeline, with the figures that ``metrics.json`` holds."""
+
+    pipeline: Pipeline
+    metrics: dict[str, Any]
+    data: Dataset
+    protocol: Protocol
+
+    def score(self, test_fraction: float = 1.0) -> dict[str, Any]:
+        """The score on the test graph at this fraction, with that graph's size and degrees under ``"graph"``."""
+        settings, part = self.protocol.settings, self.protocol.test(test_fraction).cut(self.data)
+        options = {"precision": settings.precision, "max_hours": settings.max_hours}
+        outputs = self.pipeline.infer(part.graph, part.features, **options).outputs
+        return {**report(part, outputs), "graph": degree_summary(part.graph)}
+
+
+def describe(data: Dataset, settings: Settings) -> Description:
+    """What a pipeline for this data and these settings reads and predicts."""
+    featureless = data.features.shape[1] == 1 and bool((data.features == 1).all())
+    context = {
+        "directed": data.directed,
+        "hops": settings.context_hops,
+        "feature_hops": 0 if featureless else settings.context_feature_hops,
+        "components": settings.context_components,
+    }
+    return Description(
+        in_feats=data.features.shape[1],
+        level=data.level,
+        task=data.task,
+        metric=data.metric,
+        num_classes=data.num_classes,
+        class_names=list(data.class_names),
+        featureless=featureless,
+        context=context if settings.context else None,
+    )
+
+
+def assemble(model: str, options: dict[str, Any], description: Description) -> Pipeline:
+    """An untrained pipeline."""
+    width = Preprocessor(description.in_feats, description.context).width
+    return Pipeline(registry.build(model, in_feats=width, out_feats=description.num_classes, **options), description)
+
+
+def train(
+    data: Data,
+    model: str = "sgt-rpearl",
+    *,
+    preset: str | None = None,
+    split: str | Split | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Run:
+    """Train a registered model, and test the weights of its best validation epoch.
+
+    Args:
+        out: a folder for ``model.safetensors`` and ``metrics.json``. Both are written whenever validation improves,
+            so a run that is interrupted or killed leaves its best weights.
+        options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
+    """
+    skeleton = skeleton_of(data)
+    if not skeleton.labelled.any():
+        raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
+    if split is not None:
+        options["split"] = split if isinstance(split, str) else "given"
+    settings, model_options = resolve(skeleton, model, preset, options)
+    device = resolve_device(settings.device)
+    protocol = Protocol(skeleton, settings, split if isinstance(split, Split) else None)
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(settings.seed)
+        trainer = _Trainer(data, model, model_options, protocol, None if out is None else Path(out))
+        trainer.pipeline.to(device)
+        return trainer.run(progress)
+
+
+class _Trainer:
+    def __init__(self, source: Data, model: str, options: dict[str, Any], protocol: Protocol, out: Path | None) -> None:
+        self.protocol, self.settings, self.out, self.history = protocol, protocol.settings, out, History()
+        sample, encoding, notes = protocol.sample(), None, []
+        if isinstance(source, Dataset):
+            self.data = data = source
+        else:
+            encoding = source.fit(sample.nodes)
+            self.data = data = source.encode(encoding)[0]
+            notes = [*source.notes, *encoding.notes]
+        self.pipeline = pipeline = assemble(model, options, describe(data, self.settings))
+
+        start = time.perf_counter()
+        features = pipeline.preprocess.fit(data.graph, data.features, sample.nodes, scale=encoding is None)
+        context_seconds = time.perf_counter() - start
+        self.prepared = replace(data, features=features)
+        if data.task == "regression":
+            pipeline.targets.fit(data.labels[sample.rows], keep_flags=False)
+        scaled = replace(self.prepared, labels=pipeline.targets(data.labels)) if data.task == "regression" else None
+        self.training = protocol.training(sample).cut(scaled or self.prepared)
+        self.validation = protocol.validation().cut(self.prepared)
+        if not self.validation.labelled.any():
+            raise ValueError(
+                f"no {data.level} of the validation graph has a label. Use a larger fraction or more labels."
+            )
+
+        train_graph = degree_summary(self.training.graph)
+        pipeline.description = replace(
+            pipeline.description,
+            tables=None if encoding is None else encoding.to_json(),
+            mean_degree=(degree_summary(data.graph) if self.settings.context else train_graph)["mean_degree"],
+            run={"dataset": data.name, "fingerprint": fingerprint(data), "settings": dataclasses.asdict(self.settings)},
+        )
+        self.facts = {
+            "dataset": data.name,
+            "task": data.task,
+            "context_seconds": context_seconds,
+            "train_graph": {**train_graph, "labelled": int(self.training.labelled.sum())},
+            "notes": notes,
+            "model": registry.config(pipeline),
+            "settings": dataclasses.asdict(self.settings),
+        }
+
+    def _outputs(self, part: Dataset) -> torch.Tensor:
+        options = {"precision": self.settings.precision, "max_hours": self.settings.max_hours}
+        return self.pipeline.infer_prepared(part.graph, part.features, **options).outputs
+
+    def _validate(self) -> Validation:
+        part, outputs = self.validation, self._outputs(self.validation)
+        loss = float(metrics.loss(part.task, outputs, part.labels))
+        return Validation(metrics.score(part.task, part.metric, outputs, part.labels), loss)
+
+    def _record(self, status: str, test: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The run's figures so far. With a folder, they and the present weights are written there."""
+        history = self.history
+        record = {
+            "status": status,
+            "metric": self.data.metric,
+            "val": None if history.best is None or math.isnan(history.best.score) else history.best.score,
+            "test": test and test["score"],
+            "train_seconds": history.train_seconds,
+            "eval_seconds": history.eval_seconds,
+            "epochs": history.epoch,
+            "best_epoch": history.best_epoch,
+            **self.facts,
+            "classes": test and test.get("classes"),
+            "losses": history.losses,
+        }
+        if self.out is not None:
+            checkpoint.save(self.pipeline, self.out / checkpoint.FILE_NAME)
+            write_text(self.out / "metrics.json", json.dumps(record, indent=2) + "\n")
+        return record
+
+    def run(self, show_progress: bool) -> Run:
+        settings, model = self.settings, self.pipeline.model
+        validations = math.ceil(settings.epochs / settings.validate_every)
+        check_duration(model, self.validation.graph, settings.max_hours, passes=validations + 1)
+        with progress_bar("training", settings.epochs, show_progress) as update:
+
+            def on_epoch(history: History) -> None:
+                self.history = history
+                if history.best_epoch == history.epoch:
+                    self._record("unfinished")
+                best = "" if history.best is None else f", best val {history.best.score:.4f}"
+                update(history.epoch, f"loss {history.losses[-1]:.4f}{best}")
+
+            try:
+                fit(model, self.training, self._validate, settings, on_epoch)
+            except KeyboardInterrupt:
+                if self.history.epoch:
+                    self._record("interrupted")
+                raise
+        start, test = time.perf_counter(), self.protocol.test().cut(self.prepared)
+        result = report(test, self._outputs(test))
+        self.history.eval_seconds += time.perf_counter() - start
+        return Run(self.pipeline.eval(), self._record("finished", result), self.data, self.protocol)

@@ -1,0 +1,162 @@
+"""Registering a model enrols it here."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+import zoo
+from dgl_gt import dgl
+from dgl_gt.graph import make_graph
+from dgl_gt.inference import infer
+
+NAMES = zoo.names()
+DIRECTIONS = ["undirected", "forward", "both"]
+CASES = [(name, {}) for name in NAMES] + [("sgt-rpearl", {"hops": 2}), ("sgt", {"hops": 2, "max_neighbors": 5})]
+every_model = pytest.mark.parametrize(("name", "options"), CASES, ids=lambda case: str(case).strip("{}"))
+every_direction = pytest.mark.parametrize("direction", DIRECTIONS)
+
+
+def build(name, **options):
+    model = zoo.build(name, in_feats=5, out_feats=3, **options).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():  # no branch may hide behind a small initial weight
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return model
+
+
+def close(a, b):
+    assert_close(a, b, atol=1e-4, rtol=1e-5)
+
+
+@every_model
+def test_config_round_trip(name, options, awkward_graph):
+    model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
+    again = zoo.build(**json.loads(json.dumps(zoo.config(model)))).eval()
+    again.load_state_dict(model.state_dict())
+    assert torch.equal(again(graph, x), model(graph, x))
+
+
+def test_checkpoints_load_in_a_new_process(tmp_path, awkward_graph):
+    graph, x = awkward_graph(), torch.randn(40, 5)
+    save_file({"x": x, "edges": torch.stack(graph.edges())}, tmp_path / "input")
+    models = {name: build(name, direction="both") for name in NAMES}
+    for name, model in models.items():
+        zoo.save(model, tmp_path / f"{name}.safetensors")
+    script = """
+import zoo
+from dgl_gt import dgl
+from safetensors.torch import load_file, save_file
+given = load_file("input")
+graph = dgl.graph(tuple(given["edges"]), num_nodes=40)
+save_file({name: zoo.load(f"{name}.safetensors")(graph, given["x"]) for name in zoo.names()}, "output")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    outputs = load_file(tmp_path / "output")
+    for name, model in models.items():
+        close(outputs[name], model(graph, x))
+
+
+@every_model
+@every_direction
+@pytest.mark.parametrize("readout", [None, "max"])
+def test_finite_on_degenerate_graphs(name, options, direction, readout):
+    model = build(name, direction=direction, readout=readout, **options)
+    for graph in (make_graph([], [], 5), make_graph([], [], 1), make_graph([0] * 30, range(1, 31), 31)):
+        for training in (True, False):
+            out = model.train(training)(graph, torch.ones(graph.num_nodes(), 5))
+            gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
+            assert out.shape == (1 if readout else graph.num_nodes(), 3)
+            assert all(x.isfinite().all() for x in (out, *gradients))
+
+
+@every_model
+@pytest.mark.parametrize("readout", [None, "sum", "mean", "max"])
+def test_same_twice_and_alone_or_in_a_batch(name, options, readout, awkward_graph):
+    model = build(name, readout=readout, direction="both", **options)
+    graphs = [awkward_graph(70), make_graph([], [], 0), awkward_graph(8, 9), make_graph([], [], 1), awkward_graph(20, 30)]
+    features = [torch.randn(graph.num_nodes(), 5) for graph in graphs]
+    batch = dgl.batch(graphs)
+    together = model(batch, torch.cat(features))
+    assert torch.equal(together, model(batch, torch.cat(features)))
+    close(together, torch.cat([model(graph, x) for graph, x in zip(graphs, features, strict=True)]))
+
+
+@every_model
+@every_direction
+def test_relabelling_nodes_with_their_keys_relabels_the_output(name, options, direction, awkward_graph):
+    model, graph, x = build(name, direction=direction, **options), awkward_graph(), torch.randn(40, 5)
+    order = torch.randperm(40)
+    relabelled = make_graph(*(order.argsort()[end] for end in graph.edges()), 40, keys=order)
+    close(model(relabelled, x[order]), model(graph, x)[order])
+
+
+@every_model
+def test_repeats_and_loops_change_nothing_and_the_graph_is_untouched(name, options, awkward_graph):
+    model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
+    u, v = (torch.cat([end, end[:50], torch.arange(40)]) for end in graph.edges())
+    noisy = dgl.graph((u, v))
+    assert torch.equal(model(noisy, x), model(graph, x))
+    assert torch.equal(torch.stack(noisy.edges()), torch.stack([u, v]))
+    assert not noisy.ndata and not noisy.edata
+
+
+@every_model
+@every_direction
+@pytest.mark.parametrize("readout", [None, "mean"])
+def test_any_block_size_equals_the_plain_forward_pass(name, options, direction, readout, awkward_graph):
+    model = build(name, direction=direction, readout=readout, **options)
+    graph, x = dgl.batch([awkward_graph(14, 20), awkward_graph(9, 12)]), torch.randn(23, 5)
+    if direction == "forward":
+        graph.edata["weight"] = torch.rand(graph.num_edges())
+    before = x.clone()
+    for rows in (1, 10, None):
+        result = infer(model, graph, x, block_rows=rows, embeddings=True)
+        close(result.outputs, model(graph, x))
+        close(result.embeddings, model.embed(graph, x))
+    assert torch.equal(x, before)
+
+
+@every_model
+def test_float32_kernels_match_float64_at_a_size_that_uses_them(name, options, awkward_graph):
+    model, graph = build(name, direction="both", **options), awkward_graph(1100, 3000)
+    x, results = torch.randn(1100, 5), []
+    for dtype in (torch.float32, torch.float64):
+        out = model.to(dtype)(graph, x.to(dtype))
+        gradients = torch.autograd.grad(out.square().mean(), list(model.parameters()))
+        results.append(torch.cat([part.flatten().double() for part in (out, *gradients)]))
+    assert_close(*results, atol=5e-4, rtol=1e-3)
+
+
+@every_model
+def test_autocast_stays_close_and_trains(name, options, awkward_graph):
+    model, graph, x = build(name, **options), awkward_graph(300, 900), torch.randn(300, 5)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = model(graph, x)
+    assert (out - model(graph, x)).abs().mean() < 0.03
+    assert all(g.isfinite().all() for g in torch.autograd.grad(out.float().square().sum(), list(model.parameters())))
+    assert (infer(model, graph, x, precision="bf16", block_rows=100).outputs - out).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("name", ["gcn", "tagcn", "gt-gnn", "gt-rpearl", "sgt-gnn", "sgt-rpearl", "exphormer"])
+def test_degree_reaches_a_model_without_features(name):
+    model = zoo.build(name, in_feats=1, out_feats=3).eval()
+    small, large = (model(make_graph(range(1, n), [0] * (n - 1), n), torch.ones(n, 1))[0] for n in (3, 9))
+    assert (small - large).abs().max() > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore")  # the compiler's own
+@pytest.mark.parametrize("name", ["sgt-rpearl", "exphormer"])
+def test_torch_compile(name, awkward_graph):
+    model = build(name, num_layers=1)
+    compiled = torch.compile(model, backend="aot_eager")
+    for graph in (awkward_graph(), awkward_graph(seed=1), awkward_graph(30)):
+        x = torch.randn(graph.num_nodes(), 5)
+        got, wanted = compiled(graph, x), model(graph, x)
+        close(got, wanted)
+        for a, b in zip(*(torch.autograd.grad(y.mean(), list(model.parameters())) for y in (got, wanted)), strict=True):
+            close(a, b)

@@ -1,0 +1,97 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import zoo
+from dgl_gt import dgl, nn
+from dgl_gt.graph import make_graph
+from dgl_gt.inference import infer
+from dgl_gt.nn import encodings
+
+every_direction = pytest.mark.parametrize("direction", ["undirected", "forward", "both"])
+
+
+def directed_matrices(matrix, direction):
+    return {"undirected": [torch.maximum(matrix, matrix.T)], "forward": [matrix], "both": [matrix, matrix.T]}[direction]
+
+
+def normalised(matrix, aggregation):
+    rows, columns = (matrix.sum(axis).pow(-1).nan_to_num(posinf=0) for axis in (1, 0))
+    return {"sum": matrix, "mean": rows[:, None] * matrix, "symmetric": rows.sqrt()[:, None] * matrix * columns.sqrt()}[aggregation]
+
+
+@every_direction
+@pytest.mark.parametrize("aggregation", ["symmetric", "mean", "sum"])
+@pytest.mark.parametrize("in_feats", [2, 9])
+def test_filter_is_a_polynomial_of_the_shift(direction, aggregation, in_feats, awkward_graph, dense_adjacency):
+    graph, layer, x = awkward_graph(), nn.GraphFilter(in_feats, 4, 2, aggregation, direction), torch.randn(40, in_feats)
+    graph.edata["weight"] = torch.rand(graph.num_edges())
+    shifts = [normalised(m, aggregation) for m in directed_matrices(dense_adjacency(graph, loops=False), direction)]
+    powers = [torch.eye(40).double()] + [shift.matrix_power(k) for shift in shifts for k in (1, 2)]
+    expected = sum(power @ x.double() @ w.T.double() for power, w in zip(powers, layer.weight, strict=True)) + layer.bias
+    assert_close(layer(graph, x).double(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("in_feats", [2, 9])
+def test_gcn_layer_matches_dgls(in_feats, awkward_graph):
+    graph, layer, x = awkward_graph(), nn.GraphConv(in_feats, 4, "forward"), torch.randn(40, in_feats)
+    stock = dgl.nn.GraphConv(in_feats, 4, weight=False, bias=False)
+    expected = stock(dgl.to_simple(dgl.add_self_loop(graph)), x, weight=layer.weight[0].T) + layer.bias
+    assert_close(layer(graph, x), expected)
+
+
+@every_direction
+def test_sparse_attention_layer_matches_torchs_masked_attention(direction, awkward_graph, dense_adjacency):
+    graph, layer, x = awkward_graph(), nn.SparseAttention(64, 4, hops=2, direction=direction), torch.randn(40, 64)
+    expected = 0
+    for heads, matrix in zip(layer.heads, directed_matrices(dense_adjacency(graph), direction), strict=True):
+        stock = torch.nn.MultiheadAttention(64, 4)
+        stock.in_proj_weight.data = heads.qkv.flatten(0, 1)
+        stock.out_proj.load_state_dict(heads.out.state_dict())
+        expected += stock(x, x, x, attn_mask=(matrix + torch.eye(40)).matrix_power(2) == 0)[0]
+    assert_close(layer(graph, x), expected)
+
+
+def test_rpearl_in_checkpointed_groups_is_the_same(awkward_graph, monkeypatch):
+    graph, layer, results = awkward_graph(), nn.RPEARL(8, probes=5).eval(), []
+    for floats in (2**25, 2 * 40 * 16):
+        monkeypatch.setattr(encodings, "_GROUP_FLOATS", floats)
+        out = layer(graph)
+        results.append([out, *torch.autograd.grad(out[:, 0].square().sum(), list(layer.parameters()))])
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert not torch.equal(layer.train()(graph), layer(graph))
+
+
+def test_a_users_own_encoding_gets_the_dgl_graph(awkward_graph):
+    class Degrees(torch.nn.Module):
+        def forward(self, graph, x):
+            return graph.in_degrees()[:, None] * torch.linspace(0, 1, 64)
+
+    model = nn.GraphTransformer(5, 3, [nn.TransformerBlock(nn.SparseAttention(64))], Degrees())
+    graph, x = awkward_graph(), torch.randn(40, 5)
+    assert_close(infer(model, graph, x, block_rows=7).outputs, model.eval()(graph, x))
+
+
+def skip_link_graphs(count):
+    """Randomly relabelled copies of two 4-regular graphs, which message passing alone cannot tell apart."""
+    labels, graphs = torch.arange(count) % 2, []
+    for label in labels:
+        order = torch.randperm(13)
+        graphs.append(make_graph(order.repeat(2), torch.cat([order.roll(1), order.roll((2, 5)[label])]), 13))
+    return dgl.batch(graphs), torch.ones(13 * count, 1), labels
+
+
+def test_rpearl_tells_circular_skip_link_graphs_apart_and_gcn_cannot():
+    options = {"in_feats": 1, "out_feats": 2, "readout": "mean", "dropout": 0.0, "num_layers": 1}
+    model = zoo.build("sgt-rpearl", **options, probes=32, eval_probes=256, probe_mean=0.0, pe_layers=2, pe_order=2)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(250):
+        graph, x, labels = skip_link_graphs(16)
+        optimizer.zero_grad()
+        F.cross_entropy(model(graph, x), labels).backward()
+        optimizer.step()
+    graph, x, labels = skip_link_graphs(100)
+    assert (model.eval()(graph, x).argmax(1) == labels).float().mean() >= 0.9
+    plain = zoo.build("gcn", **options).eval()(graph, x)
+    assert_close(plain, plain[:1].expand_as(plain))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from zoo.pipeline import Pipeline
     from zoo.prediction import evaluate, predict
     from zoo.registry import build, config, names, register
+    from zoo.sweeps.driver import sweep
     from zoo.training import Run, train
 
 _MODULES = {
@@ -18,10 +19,24 @@ _MODULES = {
     "pipeline": ("Pipeline",),
     "prediction": ("evaluate", "predict"),
     "registry": ("build", "config", "names", "register"),
+    "sweeps.driver": ("sweep",),
     "training": ("Run", "train"),
 }
 
-__all__ = ["Pipeline", "Run", "build", "config", "evaluate", "load", "names", "predict", "register", "save", "train"]
+__all__ = [
+    "Pipeline",
+    "Run",
+    "build",
+    "config",
+    "evaluate",
+    "load",
+    "names",
+    "predict",
+    "register",
+    "save",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

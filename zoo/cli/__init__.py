@@ -6,6 +6,7 @@ import sys
 import typer
 
 from zoo.cli import commands
+from zoo.cli.sweep import sweep
 
 app = typer.Typer(
     help="Graph transformers that train on a small sample of a graph and run on the whole graph.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(commands.list_names)
-for command in (commands.doctor, commands.info, commands.train, commands.evaluate, commands.predict):
+for command in (commands.doctor, commands.info, commands.train, commands.evaluate, commands.predict, sweep):
     app.command()(command)
 
 

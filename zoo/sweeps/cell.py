@@ -1,0 +1,100 @@
+"""The work of a cell, the same in a local worker and on Dask: train a model, or score a trained one."""
+
+import contextlib
+import gc
+import tempfile
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dgl_gt import Dataset
+from dgl_gt.devices import resolve_device
+from dgl_gt.training import Validation, fit
+from zoo import checkpoint
+from zoo.doctor import versions
+from zoo.matching import encoding_of, pipeline_of
+from zoo.protocols import Protocol
+from zoo.settings import Settings, resolve
+from zoo.sweeps import payload
+from zoo.sweeps.jobs import Job, Outcome, failure
+from zoo.sweeps.peaks import measured
+from zoo.sweeps.sizes import stand_in
+from zoo.training import Run, skeleton_of, train
+
+_KEPT = ("val", "train_seconds", "eval_seconds", "context_seconds", "epochs", "best_epoch", "notes")
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory")
+
+
+class Cells:
+    """Runs steps on one data set. Scores always come from a saved checkpoint, so a resumed sweep gets the same."""
+
+    def __init__(self, packed: bytes, threads: int) -> None:
+        self.data = payload.unpack(packed)
+        self.skeleton, self.versions = skeleton_of(self.data), versions()
+        self._loaded: dict[str, Run] = {}
+        if threads:
+            torch.set_num_threads(threads)
+        gc.freeze()  # every step starts with a collection, which need not walk the imported modules
+
+    def step(self, job: Job, test_fraction: float | None) -> Outcome:
+        """Train, or with a fraction score. An error becomes the outcome."""
+        try:
+            settings, options = resolve(self.skeleton, job.model, None, job.options)
+            if test_fraction is None:
+                return self._train(job, settings, options)
+            return self._score(job, settings, test_fraction)
+        except Exception as error:
+            out_of_memory = isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)
+            figures = failure(f"{type(error).__name__}: {error}", out_of_memory)
+            figures["traceback"] = traceback.format_exc()
+            figures["retire"] = torch.cuda.is_initialized()  # after an error, a CUDA context may be unusable
+            return Outcome(job.key, test_fraction, figures)
+
+    def _train(self, job: Job, settings: Settings, options: dict[str, Any]) -> Outcome:
+        self._loaded.clear()
+        self._warm_up(job.model, settings, options)
+        with measured(resolve_device(settings.device)) as memory:
+            run = train(self.data, job.model, **job.options)
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint.save(run.pipeline, file := Path(folder) / checkpoint.FILE_NAME)
+            weights = file.read_bytes()
+        figures = {"status": "done", **{name: run.metrics[name] for name in _KEPT}, **memory}
+        figures |= {"threads": torch.get_num_threads(), "versions": self.versions}
+        return Outcome(job.key, None, figures, weights)
+
+    def _warm_up(self, model: str, settings: Settings, options: dict[str, Any]) -> None:
+        """An untimed step on a graph of the real size, because the size decides which kernels are compiled."""
+        protocol = Protocol(self.skeleton, settings)
+        torch.manual_seed(settings.seed)
+        pipeline, part = stand_in(self.data, model, options, protocol)
+        if part.level == "graph":
+            part = part.take(part.labelled.nonzero()[: settings.batch_size, 0])
+        part = replace(part, features=torch.randn(part.features.shape))
+        network = pipeline.model.to(resolve_device(settings.device))
+        with contextlib.suppress(FloatingPointError):  # made-up features may cause what the real ones do not
+            fit(network, part, lambda: Validation(0.0, 0.0), replace(settings, epochs=1))
+
+    def _score(self, job: Job, settings: Settings, test_fraction: float) -> Outcome:
+        device = resolve_device(settings.device)
+        with measured(device) as memory:
+            if job.key not in self._loaded:
+                self._loaded.clear()
+                self._loaded[job.key] = self._restore(job, settings)
+            torch.manual_seed(settings.seed)  # for a user's model that draws numbers in eval()
+            start = time.perf_counter()
+            score = self._loaded[job.key].score(test_fraction)["score"]
+            seconds = time.perf_counter() - start
+        return Outcome(job.key, test_fraction, {"status": "done", "score": score, "test_seconds": seconds, **memory})
+
+    def _restore(self, job: Job, settings: Settings) -> Run:
+        assert job.weights is not None
+        torch.manual_seed(settings.seed)
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder) / checkpoint.FILE_NAME).write_bytes(job.weights)
+            pipeline = pipeline_of(file).to(resolve_device(settings.device))
+        data = self.data if isinstance(self.data, Dataset) else self.data.encode(encoding_of(pipeline.description))[0]
+        return Run(pipeline, {}, data, Protocol(self.skeleton, settings))

@@ -1,0 +1,82 @@
+"""The data and the user's models: as bytes for a worker, and the data as a hash of its content."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Iterable
+from dataclasses import replace
+
+import cloudpickle
+import torch
+
+from dgl_gt import Dataset
+from dgl_gt.graph.build import graph_sizes
+from zoo import registry
+from zoo.sweeps.user_code import UserCode, builder_of
+from zoo.training import Data, skeleton_of
+
+
+def in_memory(data: Data) -> Data:
+    """The data with no tie to a file: the features of Parquet tables are otherwise read when they are needed."""
+    if isinstance(data, Dataset) or data._table is None:
+        return data
+    from dgl_gt_datasets.tables.table import FrameTable
+
+    table, roles = data._table, data._roles
+    return replace(data, _table=FrameTable(table.read([*roles.features, *roles.labels]), table.where, table.mark))
+
+
+def data_fingerprint(data: Data) -> str:
+    """A hash of everything in the data that a score can depend on. Names of files and of the set are not in it."""
+    base, digest = skeleton_of(data), hashlib.sha256()
+    graph = base.graph
+    fields = {
+        **{f"node {name}": x for name, x in graph.ndata.items()},
+        **{f"edge {name}": x for name, x in graph.edata.items()},
+    }
+    described = base.level, base.task, base.metric, base.num_classes, base.directed, sorted(fields)
+    digest.update(repr(described).encode())
+    parts = [part for split in base.splits for part in (split.train, split.val, split.test)]
+    for x in (*graph.edges(), graph_sizes(graph), base.features, base.labels, *parts, *map(fields.get, sorted(fields))):
+        digest.update(repr((x.dtype, x.shape)).encode())
+        if x.numel():
+            digest.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    if not isinstance(data, Dataset) and data._table is not None:
+        digest.update(repr((data._roles.features, data._roles.categorical, data._table.mark)).encode())
+        for column in data._table.read(data._roles.features):
+            digest.update(str(column.dtype).encode())
+            for block in column.gather(data._nodes.rows).to_frame().iter_slices(1 << 16):
+                digest.update(repr(block.to_series().to_list()).encode())
+    return digest.hexdigest()[:32]
+
+
+def pack(data: Data, models: Iterable[str]) -> bytes:
+    """What a worker needs. A user's code travels by value, so a script, a notebook or a lone file will do."""
+    builders = {name: builder for name in models if (builder := builder_of(name)) is not None}
+    modules = {module for builder in builders.values() for module in UserCode(builder).modules}
+    modules = {module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()}
+    packed = io.BytesIO()
+    pickle.dump(data, packed, pickle.HIGHEST_PROTOCOL)
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        cloudpickle.dump(builders, packed)
+    except (TypeError, RuntimeError, pickle.PicklingError) as error:
+        raise ValueError(
+            f"cannot send {' and '.join(builders)} to a worker process: {error}. A model's code must not refer to a "
+            "global such as an open file or a lock. Make it inside the model, or install the model as a package."
+        ) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> Data:
+    """Register the models, and return the data. ``packed`` comes from the sweep itself, never from a file."""
+    stream = io.BytesIO(packed)
+    data, builders = pickle.load(stream), pickle.load(stream)
+    for name, builder in builders.items():
+        if name not in registry.names():  # importing an installed module has registered it already
+            registry.register(name)(builder)
+    return data

@@ -1,0 +1,47 @@
+"""The figures' files, and one HTML page that holds them and needs nothing else."""
+
+import base64
+import json
+from collections import Counter
+from typing import Any
+
+from dgl_gt.files import atomic_path, write_text
+from dgl_gt.memory import format_bytes
+from zoo.sweeps.folder import Folder
+from zoo.sweeps.results import Sweep
+
+
+def _graphs(sweep: Sweep, part: str) -> list[dict[str, Any]]:
+    """The first seed's graph at each fraction."""
+    seed = sweep.axis("seed")[0]
+    rows = {row[f"{part}_fraction"]: row for row in sweep.rows if row["seed"] == seed}
+    return [{name.removeprefix(f"{part}_"): value for name, value in row.items()} for row in rows.values()]
+
+
+def write_report(sweep: Sweep, folder: Folder, config: dict[str, Any]) -> None:
+    """Write ``figures/`` and ``report.html``."""
+    import jinja2
+
+    from zoo.sweeps import figures
+
+    images = {}
+    for name, path in folder.figures.items():
+        content = figures.png(getattr(figures, name), sweep)
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(content)
+        images[name] = base64.b64encode(content).decode()
+    loader = jinja2.PackageLoader("zoo.sweeps", "")
+    pages = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    pages.filters["bytes"] = format_bytes
+    page = pages.get_template("report.html.jinja").render(
+        sweep=sweep,
+        config=config,
+        config_text=json.dumps(config, indent=2, ensure_ascii=False),
+        images=images,
+        majority=sweep.curve(None, "majority_score"),
+        graphs={part: _graphs(sweep, part) for part in ("train", "test")},
+        failures=Counter((row["model"], row["train_fraction"], row["status"], row["error"]) for row in sweep.failed),
+    )
+    write_text(folder.report, page.encode(errors="replace").decode())

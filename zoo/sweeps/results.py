@@ -1,0 +1,123 @@
+"""The table of results, a row a cell, and its summaries over seeds."""
+
+import csv
+import io
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dgl_gt.dataset import Metric
+from dgl_gt.files import write_text
+from dgl_gt.metrics import higher_is_better
+
+Row = dict[str, Any]
+
+_GRAPH = ("nodes", "edges", "mean_degree", "isolated_share", "labelled")
+COLUMNS = (
+    *("model", "seed", "train_fraction", "test_fraction", "metric", "score", "majority_score", "val", "status"),
+    *(f"{part}_{name}" for part in ("train", "test") for name in _GRAPH),
+    *("train_seconds", "context_seconds", "eval_seconds", "test_seconds", "epochs", "best_epoch"),
+    *("peak_bytes", "gpu_peak_bytes", "run", "error"),
+)
+
+
+def row_of(known: Mapping[str, Any], training: Mapping[str, Any], test: Mapping[str, Any]) -> Row:
+    """A cell's row, from what was known beforehand and the figures of its two steps."""
+    merged = {**known, **training, **test}
+    if not test and training.get("status", "done") == "done":
+        merged["status"] = "pending"
+    for name in ("peak_bytes", "gpu_peak_bytes"):
+        merged[name] = max((step[name] for step in (training, test) if name in step), default=None)
+    return {name: merged.get(name) for name in COLUMNS}
+
+
+def _inert(value: Any) -> Any:
+    """One line of text, with ``'`` before what a spreadsheet would run."""
+    if not isinstance(value, str):
+        return value
+    line = "".join(c if c.isprintable() else " " for c in value)
+    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
+
+
+def write_csv(path: Path, rows: Iterable[Row]) -> None:
+    """Write ``results.csv``."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([COLUMNS, *([_inert(row[c]) for c in COLUMNS] for row in rows)])
+    write_text(path, text.getvalue())
+
+
+class Spread(NamedTuple):
+    """A column over the seeds that have a score."""
+
+    mean: float
+    low: float
+    high: float
+    seeds: int
+
+
+class Enough(NamedTuple):
+    """A model's smallest training fraction within the margin of its largest, and the mean figures of both."""
+
+    model: str
+    fraction: float
+    score: float
+    seconds: float
+    largest_fraction: float
+    largest_score: float
+    largest_seconds: float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What ``zoo.sweep`` returns. ``rows`` are those of ``results.csv``; in a dry run they gain ``estimated_bytes``."""
+
+    rows: list[Row]
+    metric: Metric
+    margin: float
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"Sweep({len(self.rows)} cells, {len(self.failed)} failed)"
+
+    @property
+    def failed(self) -> list[Row]:
+        """The cells that failed or ran out of memory."""
+        return [row for row in self.rows if row["status"] not in ("done", "pending")]
+
+    @property
+    def majority_name(self) -> str:
+        """What ``majority_score`` is the score of."""
+        return "majority class" if higher_is_better(self.metric) else "training mean"
+
+    def axis(self, column: str) -> list[Any]:
+        """The distinct values of a column, in the order of the rows."""
+        return list(dict.fromkeys(row[column] for row in self.rows))
+
+    def curve(
+        self, model: str | None, column: str = "score", test_fraction: float | None = None
+    ) -> dict[float, Spread]:
+        """A column by training fraction, at one test fraction: by default the largest.
+
+        Without a model it is read off the first model's rows, scored or not, which suits ``majority_score``.
+        """
+        at, values = test_fraction or max(self.axis("test_fraction")), defaultdict(list)
+        for row in self.rows:
+            wanted = row["model"] == (model or self.rows[0]["model"]) and row["test_fraction"] == at
+            if wanted and row["score" if model else column] is not None:
+                values[row["train_fraction"]].append(row[column])
+        return {key: Spread(statistics.fmean(v), min(v), max(v), len(v)) for key, v in sorted(values.items())}
+
+    def enough(self) -> list[Enough]:
+        """For each model with a score on the largest test graph, the smallest fraction that is enough."""
+        sign, found = 1 if higher_is_better(self.metric) else -1, []
+        for model in self.axis("model"):
+            if scores := self.curve(model):
+                last, seconds = max(scores), self.curve(model, "train_seconds")
+                first = min(at for at in scores if sign * (scores[last].mean - scores[at].mean) <= self.margin + 1e-12)
+                found.append(
+                    Enough(model, *(x for at in (first, last) for x in (at, scores[at].mean, seconds[at].mean)))
+                )
+        return found

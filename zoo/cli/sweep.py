@@ -75,7 +75,7 @@ def sweep(
 
     check_not_arguments(options := assigned(assignments))
     stored = {"data": data.load()} if file is None else read_config(file, None if data == DataOptions() else data)
-    arguments = stored | options | flags
+    arguments: dict[str, Any] = stored | options | flags
     result = zoo.sweep(**arguments, dry_run=dry_run, progress=True)
     print_notes(result.notes)
     if dry_run:

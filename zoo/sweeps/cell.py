@@ -29,6 +29,12 @@ _KEPT = ("val", "train_seconds", "eval_seconds", "context_seconds", "epochs", "b
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory")
 
 
+def _freeze() -> None:
+    """Every step starts with a garbage collection, which need not walk what has been imported or compiled so far."""
+    gc.collect()
+    gc.freeze()
+
+
 class Cells:
     """Runs steps on one data set. Scores always come from a saved checkpoint, so a resumed sweep gets the same."""
 
@@ -38,7 +44,7 @@ class Cells:
         self._loaded: dict[str, Run] = {}
         if threads:
             torch.set_num_threads(threads)
-        gc.freeze()  # every step starts with a collection, which need not walk the imported modules
+        _freeze()
 
     def step(self, job: Job, test_fraction: float | None) -> Outcome:
         """Train, or with a fraction score. An error becomes the outcome."""
@@ -57,6 +63,7 @@ class Cells:
     def _train(self, job: Job, settings: Settings, options: dict[str, Any]) -> Outcome:
         self._loaded.clear()
         self._warm_up(job.model, settings, options)
+        _freeze()
         with measured(resolve_device(settings.device)) as memory:
             run = train(self.data, job.model, **job.options)
         with tempfile.TemporaryDirectory() as folder:

@@ -23,8 +23,8 @@ from zoo.training import Data, skeleton_of
 _PROBE_NODES, _PROBE_DEGREES = 4096, (1, 3)
 _BLOCK_ROWS = 2**14
 # Fitted to measured peaks; docs/sweeps.md has the comparison.
-_RUNTIME_BYTES = 200e6  # the compiler, kernels and optimiser, which a worker loads on top of what this process has
-_BACKWARD = 1.3  # gradients and temporaries, as a multiple of what autograd keeps
+_RUNTIME_BYTES = 150e6  # the compiler, kernels and optimiser, which a worker loads on top of what this process has
+_SLACK = 1.15  # the peak of a step, as a multiple of what autograd keeps
 _EDGE_BYTES, _PAIR_BYTES, _PARAMETER_BYTES = 100, 10, 24
 
 
@@ -88,14 +88,15 @@ class Estimator:
             if key not in self._rates:
                 self._rates[key] = _rates(model, width)
         rates, (nodes, edges) = self._rates[key], (full_test["nodes"], full_test["edges"])
+        step = _SLACK * (rates.node * part.graph.num_nodes() + rates.edge * part.graph.num_edges())
         if isinstance(model, Network) and model.runs_in_blocks():
             testing: float = whole_bytes(model, nodes) + row_bytes(model) * min(nodes, _BLOCK_ROWS)
+            step += row_bytes(model) / 2 * part.graph.num_nodes()  # one layer's gradients and temporaries
         else:
             testing = (rates.node * nodes + rates.edge * edges) / 2
-        step = rates.node * part.graph.num_nodes() + rates.edge * part.graph.num_edges()
         if part.level == "graph":  # the largest of many batches is about twice the mean
             step *= min(1.0, 2 * run.settings.batch_size / len(part.labels))
         rows = len(self.skeleton.features) + part.graph.num_nodes() + nodes
         held = 4 * width * rows + _EDGE_BYTES * (part.graph.num_edges() + 2 * edges) + _PAIR_BYTES * _pairs(model, part)
         held += _PARAMETER_BYTES * sum(x.numel() for x in model.parameters())
-        return int(self.base + held + max(_BACKWARD * step, testing))
+        return int(self.base + held + max(step, testing))

@@ -37,10 +37,11 @@ def data_fingerprint(data: Data) -> str:
     described = base.level, base.task, base.metric, base.num_classes, base.directed, sorted(fields)
     digest.update(repr(described).encode())
     parts = [part for split in base.splits for part in (split.train, split.val, split.test)]
-    for x in (*graph.edges(), graph_sizes(graph), base.features, base.labels, *parts, *map(fields.get, sorted(fields))):
+    parts += [fields[name] for name in sorted(fields)]
+    for x in (*graph.edges(), graph_sizes(graph), base.features, base.labels, *parts):
         digest.update(repr((x.dtype, x.shape)).encode())
         if x.numel():
-            digest.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+            digest.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     if not isinstance(data, Dataset) and data._table is not None:
         digest.update(repr((data._roles.features, data._roles.categorical, data._table.mark)).encode())
         for column in data._table.read(data._roles.features):

@@ -1,19 +1,23 @@
 """The code behind a user's model: which modules it lies in, and a hash that changes when it does."""
 
+import argparse
 import functools
 import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
+
+import torch
+from torch import nn
 
 from zoo import registry
 from zoo.models import BUILT_IN
 
 _OURS = ("zoo", "dgl_gt", "dgl_gt_datasets")
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis))
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis), range, slice, Path, torch.dtype)
 _BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__doc__")
 
 
@@ -63,7 +67,8 @@ class UserCode:
 
     def __init__(self, builder: Callable[..., Any]) -> None:
         self.modules: list[ModuleType] = []
-        self._digest, self._seen = hashlib.sha256(), {}  # type: ignore[var-annotated]
+        self._digest = hashlib.sha256()
+        self._seen: dict[int, Any] = {}
         home = _home(builder)
         if home is not None and home.__name__ != "__main__" and _is_library(home) and (file := _file(home)):
             self._digest.update(file.read_bytes())
@@ -92,6 +97,8 @@ class UserCode:
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
+        if isinstance(value, argparse.Namespace | SimpleNamespace | nn.Module):
+            return [type(value), vars(value)]
         if isinstance(value, property):
             return [value.fget]
         if isinstance(value, ModuleType):

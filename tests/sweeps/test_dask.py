@@ -1,0 +1,82 @@
+import contextlib
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import zoo
+
+distributed = pytest.importorskip("distributed")
+
+# Dask's command, in a process that may only bind and connect to the loopback address.
+DASK = """
+import os, sys
+def only_loopback(event, arguments):
+    if event in ("socket.connect", "socket.bind") and arguments[1][0] != "127.0.0.1":
+        print("refused:", event, arguments[1], file=sys.stderr, flush=True)
+        os._exit(9)
+sys.addaudithook(only_loopback)
+from dask.cli import run_cli
+run_cli()
+"""
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path, wait_until):
+    """A scheduler's address, and two worker processes in a folder of their own."""
+    (home := tmp_path / "cluster").mkdir()
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            process = stack.enter_context(
+                subprocess.Popen([sys.executable, "-c", DASK, *arguments, *LOOPBACK], cwd=home)
+            )
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0", "--scheduler-file", file := home / "scheduler.json")
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        options = "--no-nanny", "--nthreads", "1", "--local-directory", home
+        yield address, [start("worker", address, *options) for _ in range(2)]
+
+
+def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait_until, is_gone):
+    (address, workers), gate = cluster, tmp_path / "gate"
+    own = {"how": "wait", "nodes": 200, "gate": str(gate)}
+    grid = {"seeds": [0], "train_fractions": [0.2, 1], "test_fractions": [0.5, 1], "epochs": 3, "hidden": 8, **own}
+
+    def kill_the_waiting_worker():
+        wait_until(gate.exists)
+        cell = psutil.Process(int(gate.read_text()))
+        next(worker for worker in workers if worker.pid == cell.ppid()).kill()
+        wait_until(lambda: is_gone(cell))
+
+    with distributed.Client(address, set_as_default=False) as client, ThreadPoolExecutor(1) as thread:
+        client.wait_for_workers(2, timeout=90)
+        killing = thread.submit(kill_the_waiting_worker)
+        rows = zoo.sweep(sphere, ["trouble"], module=trouble, scheduler=client, out=tmp_path / "out", **grid).rows
+        killing.result()
+    (survivor,) = (worker for worker in workers if worker.poll() is None)
+    assert not psutil.Process(survivor.pid).children()
+    assert len(rows) == 8
+    for row in rows:
+        options = own if row["model"] == "trouble" else {"hidden": 8}
+        run = zoo.train(sphere, row["model"], protocol="paper", fraction=row["train_fraction"], epochs=3, **options)
+        assert row["score"] == run.score(row["test_fraction"])["score"]
+
+
+def test_a_missing_scheduler_gets_a_message(sphere, tmp_path):
+    import socket
+
+    import dask
+
+    grid = {"seeds": [0], "train_fractions": [1], "test_fractions": [1], "out": tmp_path}
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(OSError, match="cannot reach a Dask scheduler"):
+            zoo.sweep(sphere, ["mlp"], scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}", **grid)

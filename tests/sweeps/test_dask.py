@@ -63,8 +63,11 @@ def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait
         killing.result()
     (survivor,) = (worker for worker in workers if worker.poll() is None)
     assert not psutil.Process(survivor.pid).children()
-    assert len(rows) == 8
-    for row in rows:
+    assert {row["status"] for row in rows} == {"done"}
+    grid["test_fractions"] = [0.3, 0.5, 1]  # by address, and the weights travel back to the worker
+    more = zoo.sweep(sphere, ["trouble"], module=trouble, scheduler=address, out=tmp_path / "out", **grid).rows
+    assert len(more) == 12 and [row for row in more if row["test_fraction"] != 0.3] == rows
+    for row in more:
         options = own if row["model"] == "trouble" else {"hidden": 8}
         run = zoo.train(sphere, row["model"], protocol="paper", fraction=row["train_fraction"], epochs=3, **options)
         assert row["score"] == run.score(row["test_fraction"])["score"]

@@ -23,6 +23,7 @@ class Context(nn.Module):
 
     The signals are each node's log degrees and their is-zero flags, for up to ``hops``, and its features, for up to
     ``feature_hops``. Features wider than ``components`` are first cut to their leading principal components.
+    One more column a path counts its walks, as the log of a constant signal under the symmetrically normalised shift.
     """
 
     basis: Tensor | None
@@ -43,7 +44,8 @@ class Context(nn.Module):
         structure_paths, feature_paths = (
             sum(len(self.flows) ** hop for hop in range(1, most + 1)) for most in (hops, feature_hops)
         )
-        self.width = 2 * len(self.flows) * (1 + structure_paths) + min(in_feats, components) * feature_paths
+        signals = 2 * len(self.flows)
+        self.width = signals + (signals + 1) * structure_paths + min(in_feats, components) * feature_paths
 
     def fit(self, x: Tensor) -> None:
         """Find the principal components of the training rows ``[n, in_feats]``, with torch's global generator."""
@@ -59,10 +61,13 @@ class Context(nn.Module):
         signals = torch.cat([degrees.log1p(), (degrees == 0).to(x)], 1)
         yield signals
         yield from self._along_paths(structure, signals, self.hops)
+        for walks in self._along_paths(structure, x.new_ones(len(x), 1), self.hops, "symmetric"):
+            yield (walks + 0.01).log()
         yield from self._along_paths(structure, x if self.basis is None else x @ self.basis, self.feature_hops)
 
-    def _along_paths(self, structure: Structure, x: Tensor, hops: int) -> Iterator[Tensor]:
+    def _along_paths(self, structure: Structure, x: Tensor, hops: int, aggregation: str = "mean") -> Iterator[Tensor]:
         for flow in self.flows if hops else ():
-            averaged = shift_of(structure, flow, "mean", x.device).receive(x)
-            yield averaged
-            yield from self._along_paths(structure, averaged, hops - 1)
+            shift = shift_of(structure, flow, aggregation, x.device)
+            shifted = shift.receive(shift.send(x))
+            yield shifted
+            yield from self._along_paths(structure, shifted, hops - 1, aggregation)

@@ -124,8 +124,8 @@ def infer(
             if embeddings and not hasattr(model, "embed"):
                 raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")
             x = features.to(device)
-            embedded = model.embed(graph, x).float().cpu() if embeddings else None  # type: ignore[operator]
-            return Outputs(model(graph, x).float().cpu(), embedded)
+            own = model.embed(graph, x).float().cpu() if embeddings else None  # type: ignore[operator]
+            return Outputs(model(graph, x).float().cpu(), own)
     finally:
         for module, training in modes:
             module.training = training

@@ -31,7 +31,7 @@ def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
 
     def decorate(function: Kernel) -> Kernel:
         function.__qualname__ = "_".join([function.__name__, *map(str, constants)])
-        dispatcher = numba.njit(parallel=dict(_ONLY_PRANGE), nogil=True, error_model="numpy")(function)
+        dispatcher = numba.njit(parallel=dict(_ONLY_PRANGE), nogil=True, error_model="numpy")(function)  # type: ignore[call-overload]
 
         def launch(*arguments: object) -> object:
             with _LAUNCH:

@@ -10,10 +10,12 @@ from dgl_gt.dataset import Dataset
 from dgl_gt.graph.build import graph_sizes, owners_of
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.strata import generator, ranks_within, strata_of
+from dgl_gt.summary import homophily
 
-SAMPLERS = ("uniform", "stratified", "random-walk")
+SAMPLERS = ("uniform", "stratified", "random-walk", "stratified-walk", "auto")
 WALK_STEPS = 15
 _WALKS_AT_ONCE = 8192
+_HOMOPHILOUS = 0.3
 
 
 def sample(
@@ -44,6 +46,8 @@ def sample_nodes(
     - ``stratified`` takes one node of every class, rarest first, then keeps the classes' shares. A graph-level
       sample keeps every graph and so every label: there it is the uniform sample.
     - ``random-walk`` takes the nodes of short walks from uniform starts, along edges in either direction.
+    - ``stratified-walk`` keeps the classes' shares too, taking each class's nodes in the order of those walks.
+    - ``auto`` is ``choose_sampler(data)``.
     """
     check_choice("sampler", sampler, SAMPLERS)
     rng, total = generator(seed, "sample"), data.graph.num_nodes()
@@ -54,11 +58,21 @@ def sample_nodes(
     if counts.sum() == total:
         return torch.arange(total)
     owners, order = owners_of(sizes).numpy(), rng.permutation(total)
-    if sampler == "stratified" and data.level == "node":
+    sampler = choose_sampler(data) if sampler == "auto" else sampler
+    stratified = sampler.startswith("stratified") and data.level == "node"
+    if sampler.endswith("walk"):  # a rare class may need its nodes from the last walks
+        order = _walk_order(data.graph, order, owners, sizes.numpy() if stratified else counts, rng)
+    if stratified:
         order = _stratified_order(strata_of(data), order)
-    elif sampler == "random-walk":
-        order = _walk_order(data.graph, order, owners, counts, rng)
     return torch.from_numpy(np.flatnonzero(ranks_within(owners, order) < counts[owners]))
+
+
+def choose_sampler(data: Dataset) -> str:
+    """Walks keep far more edges, but where neighbours tend to share a label they spend the sample on repeats."""
+    if data.level == "graph":
+        return "random-walk"
+    adjusted = homophily(data)[1]
+    return "stratified-walk" if adjusted is not None and adjusted < _HOMOPHILOUS else "stratified"
 
 
 def _counts(sizes: np.ndarray, fraction: float | None, num_nodes: int | None) -> np.ndarray:

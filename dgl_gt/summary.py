@@ -40,7 +40,7 @@ def summarize(data: Dataset) -> dict[str, Any]:
     """
     structure = structure_of(data.graph)
     degrees = structure.adjacency("undirected").degrees.numpy()
-    homophily, adjusted = _homophily(data, structure)
+    observed, adjusted = homophily(data)
     return {
         "name": data.name,
         "level": data.level,
@@ -57,7 +57,7 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "num_classes": data.num_classes,
         "labelled": int(data.labelled.sum()),
         "class_counts": _class_counts(data),
-        "homophily": homophily,
+        "homophily": observed,
         "adjusted_homophily": adjusted,
         "published_splits": len(data.splits),
         "citation": data.citation,
@@ -77,11 +77,12 @@ def _class_counts(data: Dataset) -> dict[str, int] | None:
     return dict(zip(map(str, names), counts.tolist(), strict=True))
 
 
-def _homophily(data: Dataset, structure: Structure) -> tuple[float | None, float | None]:
+def homophily(data: Dataset) -> tuple[float | None, float | None]:
+    """Edge homophily and its adjusted form, or None without edges between nodes that have a class."""
     if data.level != "node" or not data.has_classes:
         return None, None
     labels = data.labels.cpu()
-    first, second = (labels[end].numpy() for end in structure.adjacency("undirected").edges())
+    first, second = (labels[end].numpy() for end in structure_of(data.graph).adjacency("undirected").edges())
     labelled = (first >= 0) & (second >= 0)
     if not labelled.any():
         return None, None

@@ -42,7 +42,7 @@ def matched(trained: Description, data: Data, labels: bool) -> tuple[Dataset, li
     notes: list[str] = []
     if not isinstance(data, Dataset):
         encoded, notes = data.encode(encoding_of(trained), labels=labels)
-        data, notes = encoded, [*data.notes, *notes]
+        notes, data = [*data.notes, *notes], encoded
     elif trained.featureless:
         data = replace(data, features=torch.ones(data.graph.num_nodes(), 1))
     elif trained.tables is not None and data.name != "tables":
@@ -66,7 +66,7 @@ def _with_trained_classes(trained: Description, data: Dataset) -> Dataset:
     renamed = bool(names and data.class_names) and data.class_names != names
     if renamed or (data.task, data.num_classes) != (trained.task, trained.num_classes):
         raise ValueError(
-            f"the model's task is {trained.task} with the outputs {list(names[:10]) or trained.num_classes}, but that of "
-            f"{data.name} is {data.task} with {list(data.class_names[:10]) or data.num_classes}."
+            f"the model's task is {trained.task} with the outputs {list(names[:10]) or trained.num_classes}, but "
+            f"that of {data.name} is {data.task} with {list(data.class_names[:10]) or data.num_classes}."
         )
     return replace(data, metric=trained.metric)

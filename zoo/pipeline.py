@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dgl_gt_datasets.tables import Tables
 
 _LIMIT = 10.0  # context features are cut off at this many standard deviations
+_ROWS_A_COLUMN = 50  # the sample that context features need to enter at full scale
 _ROWS = 2**14
 
 
@@ -48,11 +49,14 @@ class Description:
 class Preprocessor(nn.Module):
     """Standardises raw features, and appends standardised context features."""
 
+    context_gain: Tensor
+
     def __init__(self, in_feats: int, context: dict[str, Any] | None) -> None:
         super().__init__()
         self.in_feats, self.scaler = in_feats, Scaler(in_feats)
         self.context = None if context is None else Context(in_feats, **context)
         self.context_scaler = Scaler(0 if self.context is None else self.context.width)
+        self.register_buffer("context_gain", torch.ones(()))
         self.width = in_feats + len(self.context_scaler.mean)
 
     def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, scale: bool = True) -> Tensor:
@@ -61,6 +65,8 @@ class Preprocessor(nn.Module):
             self.scaler.fit(x[nodes])
         if self.context is not None:
             self.context.fit(self.scaler(x[nodes]))
+            if self.context.feature_hops:  # in a small sample, many context columns would drown a few good features
+                self.context_gain.fill_(min(1, len(nodes) / (_ROWS_A_COLUMN * self.context.width)) ** 0.5)
         out = self._unscaled_context(graph, x)
         self.context_scaler.fit(out[nodes, self.in_feats :])
         return self._scale_context(out)
@@ -91,7 +97,7 @@ class Preprocessor(nn.Module):
 
     def _scale_context(self, out: Tensor) -> Tensor:
         scaler = self.context_scaler
-        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT)
+        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
         return out
 
 

@@ -25,6 +25,6 @@ def report(data: Dataset, outputs: Tensor) -> dict[str, Any]:
 
 def fingerprint(data: Dataset) -> str:
     """A hash of the nodes' keys and the labels: all that a split depends on."""
-    digest = hashlib.sha256(node_keys(data.graph).contiguous().numpy())
-    digest.update(data.labels.nan_to_num().contiguous().numpy())
+    digest = hashlib.sha256(node_keys(data.graph).numpy().tobytes())
+    digest.update(data.labels.nan_to_num().numpy().tobytes())
     return digest.hexdigest()[:32]

@@ -64,9 +64,12 @@ def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "direction": "both" if data.directed else "undirected",
         "readout": "mean" if graphs else None,
         "context": full,
-        "sampler": "stratified" if full and data.has_classes and not graphs else "uniform",
-        "epochs": 40 if graphs else 200,
+        "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
+        "context_components": 16 if data.directed else 32,
+        "sampler": "auto" if full else "uniform",
+        "epochs": 30 if graphs else 100,
         "lr": 2e-3 if graphs else 5e-3,
+        "dropout": 0.1 if graphs else 0.3,
     }
     if data.name == "tables":  # labels may be few and classes rare
         defaults["split"] = "official" if data.splits else "stratified"

@@ -67,7 +67,7 @@ def check_weights(weights: Tensor) -> None:
 
 
 def _tensor(values: ArrayLike | Tensor) -> Tensor:
-    return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements="CW"))
+    return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
 def _ids(values: ArrayLike | Tensor, num_nodes: int) -> Tensor:

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -113,7 +114,9 @@ class Pattern:
         """Join these blocks of a block-diagonal pattern, in the order given: the pattern of a shuffled batch."""
         parts = [self.rows(block) for block in blocks]
         indptr = offsets_of(torch.cat([part.degrees for part in parts]))
-        joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in self._pair_fields()}
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts]) for name in self._pair_fields()
+        }
         row = 0
         for block, columns in zip(blocks, joined["indices"].split([part.num_pairs for part in parts]), strict=True):
             columns += row - block.start

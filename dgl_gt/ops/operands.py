@@ -36,3 +36,8 @@ def check_dropout(dropout: float, name: str = "dropout") -> None:
     """Refuse a dropout rate outside ``[0, 1)``."""
     if not 0 <= dropout < 1:
         raise ValueError(f"{name} must be in [0, 1), got {dropout}.")
+
+
+def packed_rows(x: Tensor) -> Tensor:
+    """``x`` with each row contiguous, which needs no copy for a slice of a wider tensor."""
+    return x if x[:1].is_contiguous() else x.contiguous()

@@ -11,7 +11,7 @@ from torch import Tensor
 from dgl_gt._dgl import DGLGraph
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
-from dgl_gt.ops.operands import check_dropout, needs_gradient, sweeps
+from dgl_gt.ops.operands import check_dropout, needs_gradient, packed_rows, sweeps
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor indptr, Tensor indices, Tensor? kinds, "
@@ -28,19 +28,14 @@ def _kernels(x: Tensor) -> ModuleType:
     return importlib.import_module(f"dgl_gt.ops.{x.device.type}.attention")
 
 
-def _packed(x: Tensor) -> Tensor:
-    """The kernels take any distance between rows, but need each row in one piece."""
-    return x if x[:1].is_contiguous() else x.contiguous()
-
-
 @torch.library.impl("dgl_gt::sparse_attention", ("cpu", "cuda"))
 def _forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return _kernels(q).forward(*map(_packed, (q, k, v)), *rest[:3], *rest[6:])
+    return _kernels(q).forward(*map(packed_rows, (q, k, v)), *rest[:3], *rest[6:])
 
 
 @torch.library.impl("dgl_gt::sparse_attention_backward", ("cpu", "cuda"))
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return _kernels(arguments[0]).backward(*map(_packed, arguments[:6]), *arguments[6:])
+    return _kernels(arguments[0]).backward(*map(packed_rows, arguments[:6]), *arguments[6:])
 
 
 @torch.library.register_fake("dgl_gt::sparse_attention")

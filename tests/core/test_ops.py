@@ -31,7 +31,9 @@ def masked_attention(mask, q, k, v, keep=1):
     return torch.einsum("hij,jhd->ihd", weights * keep, v)
 
 
-@pytest.mark.parametrize("op", [ops.sparse_attention, lambda g, *x: reference.sparse_attention(structure_of(g).stored(), *x)])
+@pytest.mark.parametrize(
+    "op", [ops.sparse_attention, lambda g, *x: reference.sparse_attention(structure_of(g).stored(), *x)]
+)
 @pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 7), (4, 16), (6, 40)])
 def test_sparse_attention_matches_dense_softmax(awkward_graph, dense_adjacency, op, heads, width):
     graph = awkward_graph()
@@ -43,7 +45,9 @@ def test_hub_longer_than_one_run_and_large_scores(awkward_graph, dense_adjacency
     graph = awkward_graph(2200, 500)
     q, k, v = torch.randn(3, 2200, 3, 7)
     mask = dense_adjacency(graph) > 0
-    assert_matches(lambda *x: ops.sparse_attention(graph, *x), lambda *x: masked_attention(mask, *x), q * 30, k, v, tolerance=3e-3)
+    assert_matches(
+        lambda *x: ops.sparse_attention(graph, *x), lambda *x: masked_attention(mask, *x), q * 30, k, v, tolerance=3e-3
+    )
 
 
 def test_attention_dropout_drops_its_share_and_backward_uses_the_same_mask(dense_adjacency):
@@ -99,7 +103,9 @@ def test_autocast_runs_attention_in_bfloat16(awkward_graph, dense_adjacency):
         return out
 
     mask = dense_adjacency(graph) > 0
-    assert_matches(actual, lambda *x: masked_attention(mask, *x), *torch.randn(3, 40, 4, 16).bfloat16().float(), tolerance=0.04)
+    assert_matches(
+        actual, lambda *x: masked_attention(mask, *x), *torch.randn(3, 40, 4, 16).bfloat16().float(), tolerance=0.04
+    )
 
 
 def test_nan_reaches_exactly_the_rows_that_read_it():
@@ -120,7 +126,11 @@ def test_graphs_without_edges_give_zeros(nodes):
 
 @pytest.mark.parametrize(
     ("shapes", "message"),
-    [([(39, 2, 4)] * 3, r"q must be \[40"), ([(40, 8)] * 3, "q must be"), ([(40, 2, 4), (40, 2, 4), (40, 2, 5)], "Got")],
+    [
+        ([(39, 2, 4)] * 3, r"q must be \[40"),
+        ([(40, 8)] * 3, "q must be"),
+        ([(40, 2, 4), (40, 2, 4), (40, 2, 5)], "Got"),
+    ],
 )
 def test_wrong_shapes_are_refused(awkward_graph, shapes, message):
     for op in (ops.sparse_attention, ops.dense_attention):
@@ -136,7 +146,9 @@ def test_propagate_matches_dense_product(awkward_graph, dense_adjacency, weighte
         graph.edata["weight"] = torch.rand(graph.num_edges())
     for op in (ops.propagate, lambda g, x: reference.propagate(structure_of(g).stored(), x)):
         assert_matches(
-            lambda x, op=op: op(graph, x), lambda x: torch.tensordot(dense_adjacency(graph), x, 1), torch.randn(40, *shape)
+            lambda x, op=op: op(graph, x),
+            lambda x: torch.tensordot(dense_adjacency(graph), x, 1),
+            torch.randn(40, *shape),
         )
 
 
@@ -149,7 +161,9 @@ def test_dense_attention_stays_within_each_graph(sizes):
     for op in (lambda *x: ops.dense_attention(graph, *x), lambda *x: reference.dense_attention(sizes, *x)):
         assert_matches(op, lambda *x: masked_attention(mask, *x), q, k, v)
     block = ops.dense_attention(graph, q[3:20], k, v, rows=slice(3, 20))
-    assert_close(block.double(), masked_attention(mask[3:20], q[3:20].double(), k.double(), v.double()), atol=1e-5, rtol=0)
+    assert_close(
+        block.double(), masked_attention(mask[3:20], q[3:20].double(), k.double(), v.double()), atol=1e-5, rtol=0
+    )
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.2])

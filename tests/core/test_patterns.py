@@ -18,7 +18,9 @@ flows = st.sampled_from(["in", "out", "undirected"])
 
 def counts_of(pattern):
     source, target = pattern.edges()
-    return torch.zeros(pattern.num_rows, pattern.num_cols).index_put_((target, source), torch.tensor(1.0), accumulate=True)
+    return torch.zeros(pattern.num_rows, pattern.num_cols).index_put_(
+        (target, source), torch.tensor(1.0), accumulate=True
+    )
 
 
 def graph_and_reach(edges, flow, hops):
@@ -131,4 +133,6 @@ def test_keyed_signals_are_standard_normal_and_never_change():
         x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
         return x ^ x >> 31
 
-    assert hash_keys(torch.tensor([-5]).numpy(), 7, range(2, 3)).item() == splitmix(splitmix(2**64 - 5) ^ splitmix(splitmix(7) + 2))
+    assert hash_keys(torch.tensor([-5]).numpy(), 7, range(2, 3)).item() == splitmix(
+        splitmix(2**64 - 5) ^ splitmix(splitmix(7) + 2)
+    )

@@ -78,7 +78,13 @@ def test_finite_on_degenerate_graphs(name, options, direction, readout):
 @pytest.mark.parametrize("readout", [None, "sum", "mean", "max"])
 def test_same_twice_and_alone_or_in_a_batch(name, options, readout, awkward_graph):
     model = build(name, readout=readout, direction="both", **options)
-    graphs = [awkward_graph(70), make_graph([], [], 0), awkward_graph(8, 9), make_graph([], [], 1), awkward_graph(20, 30)]
+    graphs = [
+        awkward_graph(70),
+        make_graph([], [], 0),
+        awkward_graph(8, 9),
+        make_graph([], [], 1),
+        awkward_graph(20, 30),
+    ]
     features = [torch.randn(graph.num_nodes(), 5) for graph in graphs]
     batch = dgl.batch(graphs)
     together = model(batch, torch.cat(features))

@@ -18,7 +18,9 @@ def directed_matrices(matrix, direction):
 
 def normalised(matrix, aggregation):
     rows, columns = (matrix.sum(axis).pow(-1).nan_to_num(posinf=0) for axis in (1, 0))
-    return {"sum": matrix, "mean": rows[:, None] * matrix, "symmetric": rows.sqrt()[:, None] * matrix * columns.sqrt()}[aggregation]
+    return {"sum": matrix, "mean": rows[:, None] * matrix, "symmetric": rows.sqrt()[:, None] * matrix * columns.sqrt()}[
+        aggregation
+    ]
 
 
 @every_direction
@@ -29,7 +31,9 @@ def test_filter_is_a_polynomial_of_the_shift(direction, aggregation, in_feats, a
     graph.edata["weight"] = torch.rand(graph.num_edges())
     shifts = [normalised(m, aggregation) for m in directed_matrices(dense_adjacency(graph, loops=False), direction)]
     powers = [torch.eye(40).double()] + [shift.matrix_power(k) for shift in shifts for k in (1, 2)]
-    expected = sum(power @ x.double() @ w.T.double() for power, w in zip(powers, layer.weight, strict=True)) + layer.bias
+    expected = (
+        sum(power @ x.double() @ w.T.double() for power, w in zip(powers, layer.weight, strict=True)) + layer.bias
+    )
     assert_close(layer(graph, x).double(), expected, atol=1e-4, rtol=1e-4)
 
 

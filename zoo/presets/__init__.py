@@ -18,10 +18,15 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
+def entries_of(preset: str) -> list[dict[str, Any]]:
+    """A preset's tables."""
+    check_choice("preset", preset, preset_names())
+    return tomllib.loads((_FOLDER / f"{preset}.toml").read_text(encoding="utf-8"))["entry"]
+
+
 def preset_options(preset: str, dataset: str, model: str) -> dict[str, Any]:
     """A preset's options for one model on one data set."""
-    check_choice("preset", preset, preset_names())
-    entries = tomllib.loads((_FOLDER / f"{preset}.toml").read_text(encoding="utf-8"))["entry"]
+    entries = entries_of(preset)
     if not (matching := [entry for entry in entries if dataset in entry["datasets"]]):
         known = sorted({name for entry in entries for name in entry["datasets"]})
         raise ValueError(f"the preset {preset!r} has nothing for {dataset}. It covers: {', '.join(known)}.")

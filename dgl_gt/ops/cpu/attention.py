@@ -3,7 +3,8 @@
 
 A kernel is compiled for a head shape. It holds a group of heads of one node in a single vector, so each pair costs a
 few loads and multiply-adds. The forward pass saves each row's log-sum-exp. The backward pass recomputes the
-probabilities from it, in one sweep by destination (dq) and one by source (dk, dv).
+probabilities from it, in one sweep by destination (dq) and one by source (dk, dv). Each sweep takes the dot products
+in one loop and the exponentials in another, because the processor overlaps short iterations far better than long ones.
 """
 
 import functools
@@ -24,6 +25,7 @@ _LANES = 128  # the widest group of heads whose queries and sums fit in register
 _AHEAD = 8  # pairs between a prefetch and its use
 _ROW_COST = 4  # a row's fixed cost, in pairs
 _RUN = 1024  # pairs added up in registers before they join a row's total, which bounds rounding error in hubs
+_SHORT_RUN = 16  # in the backward pass, pairs whose rows stay in the first cache between two loops over them
 _NO_KINDS = np.empty(0, np.uint8)
 
 
@@ -34,9 +36,9 @@ class _Kernels(NamedTuple):
 
 
 @simd.inlined
-def _pair_gradients(dot, grad_dot, lse, delta, keep, scale, clamp, clamped):
-    """A pair's probability after dropout, and the gradient of its dot product."""
-    score = dot * scale
+def _gradients(dots, pair, group, lse, delta, keep, scale, clamp, clamped):
+    """A pair's probability after dropout and the gradient of ``q . k``, from ``q . k`` and ``dout . v`` in ``dots``."""
+    score, grad_dot = load(lse, dots, pair, 0) * scale, load(lse, dots, pair, group)
     if clamped:
         inside = (1 - simd.greater(score, clamp)) * (1 - simd.greater(-clamp, score))
         probability = simd.exp(simd.minimum(simd.maximum(score, -clamp), clamp) - lse)
@@ -49,10 +51,11 @@ def _pair_gradients(dot, grad_dot, lse, delta, keep, scale, clamp, clamped):
 def _kernels(group: int, head_dim: int, element: str, has_kinds: bool, clamped: bool) -> _Kernels:
     lanes, scale = group * head_dim, head_dim**-0.5
     constants = group, head_dim, element, int(has_kinds), int(clamped)
-    shared = f"i8[::1], i8[::1], i4[::1], u1[::1], f4[:, :], f4, i8, i8, f4, {f'{element}[:, :], ' * 3}f4[:, :]"
+    three = f"{element}[:, :], " * 3
+    shared = f"i8[::1], i8[::1], i4[::1], u1[::1], f4[:, :], f4, i8, i8, f4, f4[:, :, ::1], {three}f4[:, :]"
 
-    @kernel(f"void({shared}, {element}[:, :], f4[:, :, ::1])", *constants)
-    def forward(bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, q, k, v, lse, out, scratch):
+    @kernel(f"void({shared}, {element}[:, :])", *constants)
+    def forward(bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, scratch, q, k, v, lse, out):
         heads, last = lse.shape[1], len(indices) - 1
         for part in numba.prange(len(bounds) - 1):
             wide, narrow, scores = zeros(lanes), zeros(group), scratch[part]
@@ -95,68 +98,81 @@ def _kernels(group: int, head_dim: int, element: str, has_kinds: bool, clamped: 
                         store(wide, out, i, at)
                         store(narrow, lse, i, head)
 
-    @kernel(f"void({shared}, f4[:, :], {f'{element}[:, :], ' * 3}f4[:, :, ::1])", *constants)
+    @kernel(f"void({shared}, f4[:, :], {three}f4[:, :, ::1])", *constants)
     def by_destination(
-        bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, q, k, v, lse, deltas, grad, out, dq, dkinds
+        bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, scratch, q, k, v, lse,
+        deltas, grad, out, dq, dkinds,
     ):  # fmt: skip
         heads, last = lse.shape[1], len(indices) - 1
         for part in numba.prange(len(bounds) - 1):
-            wide, narrow, dkind = zeros(lanes), zeros(group), dkinds[part]
+            wide, narrow, dots, dkind = zeros(lanes), zeros(group), scratch[part], dkinds[part]
             for head in range(0, heads, group):
                 at = head * head_dim
                 for i in range(bounds[part], bounds[part + 1]):
                     query, dout, row_lse = load(wide, q, i, at), load(wide, grad, i, at), load(narrow, lse, i, head)
                     delta = group_sums(dout * load(wide, out, i, at), narrow)
                     store(delta, deltas, i, head)
-                    dquery, keep = wide, narrow + 1
-                    for e in range(indptr[i], indptr[i + 1]):
-                        j, soon = indices[np.uint64(e)], indices[np.uint64(min(e + _AHEAD, last))]
-                        prefetch(wide, k, soon, at)
-                        prefetch(wide, v, soon, at)
-                        key = scaled = load(wide, k, j, at)
-                        if has_kinds:
-                            scaled = key * load(wide, kind_scale, kinds[np.uint64(e)], at)
-                        if threshold:
-                            keep = simd.keep_mask(narrow, seed, i, j * heads + head, threshold) * boost
-                        dot, grad_dot = (
-                            group_sums(query * scaled, narrow),
-                            group_sums(dout * load(wide, v, j, at), narrow),
-                        )
-                        ddot = spread(
-                            _pair_gradients(dot, grad_dot, row_lse, delta, keep, scale, clamp, clamped)[1], wide
-                        )
-                        dquery += ddot * scaled
-                        if has_kinds:
-                            kind = kinds[np.uint64(e)]
-                            store(load(wide, dkind, kind, at) + ddot * key * query, dkind, kind, at)
+                    dquery, keep, stop = wide, narrow + 1, indptr[i + 1]
+                    for run in range(indptr[i], stop, _SHORT_RUN):
+                        end = min(run + _SHORT_RUN, stop)
+                        for e in range(run, end):
+                            j, soon = indices[np.uint64(e)], indices[np.uint64(min(e + _AHEAD, last))]
+                            prefetch(wide, k, soon, at)
+                            prefetch(wide, v, soon, at)
+                            key = load(wide, k, j, at)
+                            if has_kinds:
+                                key *= load(wide, kind_scale, kinds[np.uint64(e)], at)
+                            store(group_sums(query * key, narrow), dots, e - run, 0)
+                            store(group_sums(dout * load(wide, v, j, at), narrow), dots, e - run, group)
+                        for e in range(run, end):
+                            j = indices[np.uint64(e)]
+                            if threshold:
+                                keep = simd.keep_mask(narrow, seed, i, j * heads + head, threshold) * boost
+                            _, ddot = _gradients(dots, e - run, group, row_lse, delta, keep, scale, clamp, clamped)
+                            step = spread(ddot, wide) * load(wide, k, j, at)
+                            if has_kinds:
+                                kind = kinds[np.uint64(e)]
+                                store(load(wide, dkind, kind, at) + step * query, dkind, kind, at)
+                                step *= load(wide, kind_scale, kind, at)
+                            dquery += step
                     store(dquery, dq, i, at)
 
-    @kernel(f"void({shared}, f4[:, :], {f'{element}[:, :], ' * 3})", *constants)
-    def by_source(bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, q, k, v, lse, deltas, grad, dk, dv):  # fmt: skip
+    @kernel(f"void({shared}, f4[:, :], {three})", *constants)
+    def by_source(
+        bounds, indptr, indices, kinds, kind_scale, clamp, seed, threshold, boost, scratch, q, k, v, lse,
+        deltas, grad, dk, dv,
+    ):  # fmt: skip
         heads, last = lse.shape[1], len(indices) - 1
         for part in numba.prange(len(bounds) - 1):
-            wide, narrow = zeros(lanes), zeros(group)
+            wide, narrow, dots = zeros(lanes), zeros(group), scratch[part]
             for head in range(0, heads, group):
                 at = head * head_dim
                 for j in range(bounds[part], bounds[part + 1]):
-                    key, value = load(wide, k, j, at), load(wide, v, j, at)
-                    dkey, dvalue, keep = wide, wide, narrow + 1
-                    for e in range(indptr[j], indptr[j + 1]):
-                        i, soon = indices[np.uint64(e)], indices[np.uint64(min(e + _AHEAD, last))]
-                        prefetch(wide, q, soon, at)
-                        prefetch(wide, grad, soon, at)
-                        prefetch(narrow, lse, soon, head)
-                        prefetch(narrow, deltas, soon, head)
-                        query, dout = load(wide, q, i, at), load(wide, grad, i, at)
-                        if has_kinds:
-                            query *= load(wide, kind_scale, kinds[np.uint64(e)], at)
-                        if threshold:
-                            keep = simd.keep_mask(narrow, seed, i, j * heads + head, threshold) * boost
-                        dot, grad_dot = group_sums(query * key, narrow), group_sums(dout * value, narrow)
-                        row_lse, delta = load(narrow, lse, i, head), load(narrow, deltas, i, head)
-                        weight, ddot = _pair_gradients(dot, grad_dot, row_lse, delta, keep, scale, clamp, clamped)
-                        dkey += spread(ddot, wide) * query
-                        dvalue += spread(weight, wide) * dout
+                    dkey, dvalue, keep, stop = wide, wide, narrow + 1, indptr[j + 1]
+                    for run in range(indptr[j], stop, _SHORT_RUN):
+                        end, key, value = min(run + _SHORT_RUN, stop), load(wide, k, j, at), load(wide, v, j, at)
+                        for e in range(run, end):
+                            i, soon = indices[np.uint64(e)], indices[np.uint64(min(e + _AHEAD, last))]
+                            prefetch(wide, q, soon, at)
+                            prefetch(wide, grad, soon, at)
+                            prefetch(narrow, lse, soon, head)
+                            prefetch(narrow, deltas, soon, head)
+                            query = load(wide, q, i, at)
+                            if has_kinds:
+                                query *= load(wide, kind_scale, kinds[np.uint64(e)], at)
+                            store(group_sums(query * key, narrow), dots, e - run, 0)
+                            store(group_sums(load(wide, grad, i, at) * value, narrow), dots, e - run, group)
+                        for e in range(run, end):
+                            i = indices[np.uint64(e)]
+                            if threshold:
+                                keep = simd.keep_mask(narrow, seed, i, j * heads + head, threshold) * boost
+                            row_lse, delta = load(narrow, lse, i, head), load(narrow, deltas, i, head)
+                            weight, ddot = _gradients(dots, e - run, group, row_lse, delta, keep, scale, clamp, clamped)
+                            query = load(wide, q, i, at)
+                            if has_kinds:
+                                query *= load(wide, kind_scale, kinds[np.uint64(e)], at)
+                            dkey += spread(ddot, wide) * query
+                            dvalue += spread(weight, wide) * load(wide, grad, i, at)
                     store(dkey, dk, j, at)
                     store(dvalue, dv, j, at)
 
@@ -179,8 +195,9 @@ def _sweep(indptr: Tensor, indices: Tensor, kinds: Tensor | None) -> tuple[np.nd
     return bounds, starts, indices.numpy(), _NO_KINDS if kinds is None else kinds.numpy()
 
 
-def _settings(kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor) -> tuple[object, ...]:
-    return ABSENT if kind_scale is None else matrix(kind_scale), clamp, int(seed), *dropout_constants(dropout)
+def _settings(q: Tensor, kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor) -> tuple[object, ...]:
+    scratch = np.empty((thread_count(), _RUN, 2 * _group(*q.shape[1:])), np.float32)
+    return ABSENT if kind_scale is None else matrix(kind_scale), clamp, int(seed), *dropout_constants(dropout), scratch
 
 
 def forward(
@@ -189,12 +206,10 @@ def forward(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
     out, lse = q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32)
-    scratch = np.empty((thread_count(), _RUN, _group(*q.shape[1:])), np.float32)
     _select(q, kinds, clamp).forward(
         *_sweep(indptr, indices, kinds),
-        *_settings(kind_scale, clamp, dropout, seed),
+        *_settings(q, kind_scale, clamp, dropout, seed),
         *map(matrix, (q, k, v, lse, out)),
-        scratch,
     )
     return out, lse
 
@@ -208,7 +223,7 @@ def backward(
     kernels = _select(q, kinds, clamp)
     dq, dk, dv = (x.new_empty(x.shape) for x in (q, k, v))
     dkinds = lse.new_zeros(thread_count(), 0 if kind_scale is None else len(kind_scale), *q.shape[1:])
-    shared = *_settings(kind_scale, clamp, dropout, seed), *map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))
+    shared = *_settings(q, kind_scale, clamp, dropout, seed), *map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))
     kernels.by_destination(*_sweep(indptr, indices, kinds), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy())
     kernels.by_source(*_sweep(t_indptr, t_indices, t_kinds), *shared, matrix(dk), matrix(dv))
     return dq, dk, dv, lse.new_empty(0) if kind_scale is None else dkinds.sum(0)

@@ -30,23 +30,20 @@ def _mean(x, share):
     return simd.first(simd.group_sums(x, zeros(1))) * share
 
 
-@simd.inlined
-def _standardized(x, share):
-    centred = x - _mean(x, share)
-    factor = np.float32(1) / np.sqrt(_mean(centred * centred, share) + np.float32(1e-5))
-    return centred * factor, factor
-
-
 @functools.cache
 def _kernels(width: int) -> tuple[Kernel, Kernel]:
-    shared = "f4[:, :], f4[:, :], b1, i8, i8, f4, f4[:, :], f4[:, :]"
+    shared = "f4[:, :], f4[:, :], f4[:, ::1], b1, i8, i8, f4, f4[:, :], f4[:, :]"
 
     @kernel(f"void({shared})", width)
-    def forward(x, norm, relu, seed, threshold, boost, add, out):
+    def forward(x, norm, moments, relu, seed, threshold, boost, add, out):
         for row in numba.prange(len(x)):
             y = load(zeros(width), x, row, 0)
             if len(norm):
-                y = _standardized(y, np.float32(1 / width))[0] * load(y, norm, 0, 0) + load(y, norm, 1, 0)
+                mean = _mean(y, np.float32(1 / width))
+                y = y - mean
+                factor = np.float32(1) / np.sqrt(_mean(y * y, np.float32(1 / width)) + np.float32(1e-5))
+                moments[row, 0], moments[row, 1] = mean, factor
+                y = y * factor * load(y, norm, 0, 0) + load(y, norm, 1, 0)
             if relu:
                 y = simd.maximum(y, 0)
             if threshold:
@@ -56,7 +53,7 @@ def _kernels(width: int) -> tuple[Kernel, Kernel]:
             store(y, out, row, 0)
 
     @kernel(f"void({shared}, f4[:, :, ::1])", width)
-    def backward(x, norm, relu, seed, threshold, boost, grad, dx, dnorm):
+    def backward(x, norm, moments, relu, seed, threshold, boost, grad, dx, dnorm):
         count, threads = len(grad), len(dnorm)
         for thread in numba.prange(threads):
             zero, share = zeros(width), np.float32(1 / width)
@@ -68,8 +65,8 @@ def _kernels(width: int) -> tuple[Kernel, Kernel]:
                     if threshold:
                         dy = dy * simd.keep_mask(zero, seed, row, 0, threshold) * boost
                     if len(norm):
-                        unit, factor = _standardized(load(zero, x, row, 0), share)
-                        scale = load(zero, norm, 0, 0)
+                        factor, scale = moments[row, 1], load(zero, norm, 0, 0)
+                        unit = (load(zero, x, row, 0) - moments[row, 0]) * factor
                         if relu:
                             dy *= simd.greater(unit * scale + load(zero, norm, 1, 0), 0)
                         dscale += dy * unit
@@ -94,7 +91,8 @@ class Rowwise(torch.autograd.Function):
     ) -> Tensor:
         norm = ABSENT if scale is None else matrix(torch.stack([scale, shift]))
         seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
-        ctx.settings = norm, relu, seed, *dropout_constants(dropout)
+        moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
+        ctx.settings = norm, moments, relu, seed, *dropout_constants(dropout)
         out = x.new_empty(x.shape)
         _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from dgl_gt.ops.cuda.attention_kernels import destination_kernel, forward_kernel, source_kernel
 from dgl_gt.ops.cuda.merge import merge
-from dgl_gt.ops.cuda.sweep import Sweep, packed, packed_rows
+from dgl_gt.ops.cuda.sweep import Sweep, packed
+from dgl_gt.ops.operands import packed_rows
 
 Arguments = dict[str, Tensor | float | None]
 

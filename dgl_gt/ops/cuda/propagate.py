@@ -6,7 +6,8 @@ from torch import Tensor
 
 from dgl_gt.ops.cuda.lanes import find_work, load_pair, load_row, store_row
 from dgl_gt.ops.cuda.merge import merge
-from dgl_gt.ops.cuda.sweep import Sweep, packed, packed_rows, sweep_kernel
+from dgl_gt.ops.cuda.sweep import Sweep, packed, sweep_kernel
+from dgl_gt.ops.operands import packed_rows
 
 _MAX_SLICE = 64
 

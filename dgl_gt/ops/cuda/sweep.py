@@ -25,11 +25,6 @@ def packed(x: Tensor | None) -> Tensor | None:
     return None if x is None else x.contiguous()
 
 
-def packed_rows(x: Tensor) -> Tensor:
-    """``x`` with each row contiguous, which needs no copy for a slice of a wider tensor."""
-    return x if x[:1].is_contiguous() else x.contiguous()
-
-
 class Sweep:
     """One pass over the pattern ``indptr, indices``, for rows of ``num_heads`` heads of width ``head_dim``.
 

@@ -1,0 +1,197 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import sklearn.metrics
+import torch
+from torch.testing import assert_close
+
+import dgl_gt_datasets as datasets
+import zoo
+from dgl_gt import dgl, metrics
+from dgl_gt._dgl import without_version_check
+from dgl_gt.context import Context
+from dgl_gt.graph import make_graph
+from dgl_gt.splits import make_split
+from dgl_gt.training import Schedule, Validation, fit
+from zoo import presets, training
+from zoo.protocols import Protocol
+from zoo.settings import Settings, resolve
+
+
+def same_weights(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.state_dict().values(), b.state_dict().values(), strict=True))
+
+
+@pytest.mark.parametrize("name", zoo.names())
+def test_paper_protocol_sees_nothing_of_the_test_part(name, digits):
+    data = digits.keep_nodes(torch.arange(400))
+    split = make_split(data)
+    features, labels = data.features.clone(), data.labels.clone()
+    features[split.test], labels[split.test] = 100 * torch.randn(len(split.test), 64), 0
+    first, second = (
+        zoo.train(each, name, protocol="paper", split=split, fraction=0.5, epochs=3)
+        for each in (data, replace(data, features=features, labels=labels))
+    )
+    assert same_weights(first.pipeline, second.pipeline)
+    assert first.metrics["test"] != second.metrics["test"]
+
+
+@pytest.mark.parametrize("train_graph", ["sample", "whole"])
+def test_full_protocol_reads_no_test_label_and_learns(train_graph, digits):
+    split = make_split(digits)
+    blind = replace(digits, labels=digits.labels.index_fill(0, split.test, 0))
+    first, second = (
+        zoo.train(d, split=split, fraction=0.2, epochs=30, train_graph=train_graph) for d in (digits, blind)
+    )
+    assert same_weights(first.pipeline, second.pipeline)
+    assert first.metrics["train_graph"]["labelled"] == 180
+    assert first.metrics["train_graph"]["nodes"] == (180 if train_graph == "sample" else 1797)
+    right = first.pipeline(digits.graph, digits.features).argmax(1) == digits.labels
+    assert first.metrics["test"] == pytest.approx(right[split.test].double().mean().item())
+    assert first.metrics["val"] == pytest.approx(right[split.val].double().mean().item())
+    assert first.metrics["test"] > 0.85
+
+
+def test_samples_are_nested_and_parts_are_capped(digits):
+    chosen = [Protocol(digits, Settings(fraction=f, max_part_nodes=400)).sample().nodes.tolist() for f in (0.1, 0.5, 1)]
+    assert [len(nodes) for nodes in chosen] == [40, 200, 400]
+    assert set(chosen[0]) < set(chosen[1]) < set(chosen[2]) < set(make_split(digits).train.tolist())
+
+
+@pytest.mark.parametrize("level", ["node", "graph"])
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel", "regression"])
+def test_every_task_learns_with_missing_labels(level, task):
+    count = 400
+    signal = torch.randn(count, 2)
+    labels = {
+        "binary": (signal[:, 0] > 0).long(),
+        "multiclass": torch.bucketize(signal[:, 0].contiguous(), torch.tensor([-0.5, 0.5])),
+        "multilabel": (signal > 0).float(),
+        "regression": 5000 + 100 * signal,
+    }[task]
+    labels[::5] = math.nan if labels.is_floating_point() else -1
+    graph = make_graph(*torch.randint(count, (2, 300)), count)
+    if level == "graph":
+        graph, signal = dgl.batch([make_graph([0], [1], 2)] * count), signal.repeat_interleave(2, 0)
+    data = datasets.from_graph(graph, labels, 50 + 20 * signal, task=task)
+    result = zoo.train(data, "sgt", epochs=60 if level == "node" else 12, class_weights=task != "regression").metrics
+    assert result["test"] < 50 if task == "regression" else result["test"] > 0.8
+
+
+def test_best_weights_are_kept_and_patience_stops(digits):
+    model, scores, seen = zoo.build("mlp", in_feats=64, out_feats=10), iter([0.1, 0.7, 0.3, math.nan, 0.6, 0.9]), []
+
+    def validate():
+        seen.append(model.head.weight.detach().clone())
+        return Validation(next(scores), 1.0)
+
+    history = fit(model, digits, validate, Schedule(epochs=50, patience=3))
+    assert (history.epoch, history.best_epoch, history.best.score) == (5, 2, 0.7)
+    assert torch.equal(model.head.weight, seen[1])
+    assert not torch.equal(seen[1], seen[-1])
+
+
+def test_a_non_finite_loss_stops_with_a_message(digits):
+    with pytest.raises(FloatingPointError, match=r"not finite in epoch \d+.*Lower lr"):
+        zoo.train(digits, "mlp", lr=1e30, epochs=40)
+
+
+def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path, monkeypatch):
+    real, calls = training._Trainer._validate, []
+
+    def validate(trainer):
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        calls.append(real(trainer))
+        return calls[-1]
+
+    monkeypatch.setattr(training._Trainer, "_validate", validate)
+    with pytest.raises(KeyboardInterrupt):
+        zoo.train(digits, "gcn", epochs=50, out=tmp_path)
+    record, val = json.loads((tmp_path / "metrics.json").read_text()), make_split(digits).val
+    right = zoo.load(tmp_path)(digits.graph, digits.features).argmax(1) == digits.labels
+    assert record["status"] == "interrupted"
+    assert record["val"] == max(call.score for call in calls) == pytest.approx(right[val].double().mean().item())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fraction": 10}, "For 10% of the nodes, pass 0.1"),
+        ({"hiden": 3}, "Did you mean 'hidden'"),
+        ({"epochs": "many"}, "epochs must be a whole number"),
+        ({"protocol": "paper", "context": True}, "forbids"),
+        ({"device": "cuda:99"}, "is missing"),
+        ({"readout": "sum"}, "takes no readout"),
+        ({"preset": "paper"}, "nothing for digits"),
+    ],
+)
+def test_mistakes(options, message, digits):
+    with pytest.raises(ValueError, match=message):
+        zoo.train(digits, **options)
+
+
+def test_no_default_depends_on_the_name(digits):
+    assert resolve(digits, "sgt", None, {}) == resolve(replace(digits, name="arxiv-year"), "sgt", None, {})
+
+
+@pytest.mark.parametrize("preset", presets.preset_names())
+def test_every_preset_entry_builds(preset, digits):
+    threads = datasets.load("synthetic-threads", num_graphs=4)
+    for entry in presets.entries_of(preset):
+        for name in entry["datasets"]:
+            assert name in datasets.names()
+            for model in entry["models"]:
+                options = resolve(replace(threads if "reddit" in name else digits, name=name), model, preset, {})[1]
+                assert zoo.config(zoo.build(model, in_feats=2, out_feats=2, **options)).items() >= options.items()
+
+
+def test_context_is_the_mean_along_each_path_pattern(awkward_graph, dense_adjacency):
+    graph, x = awkward_graph(), torch.randn(40, 3)
+    matrix = dense_adjacency(graph, loops=False).float()
+    degrees = torch.stack([matrix.sum(1), matrix.sum(0)], 1)
+    into, out = (m / m.sum(1, keepdim=True).clamp(min=1) for m in (matrix, matrix.T))
+    signals = torch.cat([degrees.log1p(), degrees == 0], 1)
+    paths = [torch.eye(40), into, into @ into, out @ into, out, into @ out, out @ out]
+    context = Context(3, directed=True, hops=2, feature_hops=1)
+    a = matrix / (degrees[:, :1] * degrees[:, 1]).sqrt().clamp(min=1)
+    walks = [(path.sum(1, keepdim=True) + 0.01).log() for path in (a, a @ a, a.T @ a, a.T, a @ a.T, a.T @ a.T)]
+    expected = torch.cat([*(path @ signals for path in paths), *walks, into @ x, out @ x], 1)
+    assert_close(torch.cat(list(context(graph, x)), 1), expected)
+    assert context.width == expected.shape[1]
+
+
+def test_context_compresses_wide_features_to_their_principal_components():
+    x = torch.randn(500, 2) @ torch.randn(2, 40) + 0.001 * torch.randn(500, 40)
+    context = Context(40, directed=False, components=2)
+    context.fit(x)
+    assert_close(x @ context.basis @ context.basis.T, x, atol=0.01, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # ogb imports PyG, if it is installed
+def test_scores_match_ogbs_evaluators_and_scikit_learn():
+    with without_version_check():
+        from ogb.graphproppred import Evaluator
+    for name, task, metric in [
+        ("tox21", "multilabel", "roc-auc"),
+        ("muv", "multilabel", "average-precision"),
+        ("esol", "regression", "rmse"),
+    ]:
+        evaluator = Evaluator(f"ogbg-mol{name}")
+        outputs, labels = torch.randn(60, evaluator.num_tasks), torch.randint(2, (60, evaluator.num_tasks)).float()
+        labels[torch.rand_like(labels) < 0.2] = math.nan
+        labels[:, 1:2] = 0
+        (expected,) = evaluator.eval({"y_true": labels, "y_pred": outputs}).values()
+        assert metrics.score(task, metric, outputs, labels) == pytest.approx(expected)
+    outputs, labels = torch.randn(80, 3), torch.randint(-1, 3, (80,))
+    known = labels >= 0
+    expected = sklearn.metrics.precision_recall_fscore_support(labels[known], outputs.argmax(1)[known])
+    figures = [
+        [row[key] for row in metrics.per_class(outputs, labels, ())] for key in ("precision", "recall", "f1", "support")
+    ]
+    np.testing.assert_allclose(figures, expected)
+    auc = sklearn.metrics.roc_auc_score(labels[known] % 2, (outputs[:, 1] - outputs[:, 0])[known])
+    assert metrics.score("binary", "roc-auc", outputs[:, :2], torch.where(known, labels % 2, -1)) == pytest.approx(auc)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from dgl_gt import DGLGraph
+from dgl_gt import Dataset, DGLGraph
 from dgl_gt.context import Context
 from dgl_gt.dataset import Level, Metric, Task
 from dgl_gt.devices import device_of
 from dgl_gt.inference import Outputs, infer
 from dgl_gt.scaling import Scaler
+from dgl_gt.screening import relevance
 
 if TYPE_CHECKING:
     from dgl_gt_datasets.tables import Tables
 
 _LIMIT = 10.0  # context features are cut off at this many standard deviations
-_ROWS_A_COLUMN = 50  # the sample that context features need to enter at full scale
 _ROWS = 2**14
 
 
@@ -56,7 +56,7 @@ class Preprocessor(nn.Module):
         self.in_feats, self.scaler = in_feats, Scaler(in_feats)
         self.context = None if context is None else Context(in_feats, **context)
         self.context_scaler = Scaler(0 if self.context is None else self.context.width)
-        self.register_buffer("context_gain", torch.ones(()))
+        self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
         self.width = in_feats + len(self.context_scaler.mean)
 
     def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, scale: bool = True) -> Tensor:
@@ -65,11 +65,17 @@ class Preprocessor(nn.Module):
             self.scaler.fit(x[nodes])
         if self.context is not None:
             self.context.fit(self.scaler(x[nodes]))
-            if self.context.feature_hops:  # in a small sample, many context columns would drown a few good features
-                self.context_gain.fill_(min(1, len(nodes) / (_ROWS_A_COLUMN * self.context.width)) ** 0.5)
         out = self._unscaled_context(graph, x)
         self.context_scaler.fit(out[nodes, self.in_feats :])
         return self._scale_context(out)
+
+    def screen(self, prepared: Tensor, sample: Dataset) -> None:
+        """Fit the context's weights on a node-level sample, and apply them in place to what ``fit`` returned.
+
+        With few labels, a hundred context columns that say nothing would otherwise drown a few good features.
+        """
+        self.context_gain.copy_(relevance(sample.features[:, self.in_feats :], sample))
+        prepared[:, self.in_feats :] *= self.context_gain
 
     def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
         return self._scale_context(self._unscaled_context(graph, x))

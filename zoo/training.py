@@ -135,6 +135,8 @@ class _Trainer:
         features = pipeline.preprocess.fit(data.graph, data.features, sample.nodes, scale=encoding is None)
         context_seconds = time.perf_counter() - start
         self.prepared = replace(data, features=features)
+        if self.settings.context and data.level == "node" and not pipeline.description.featureless:
+            pipeline.preprocess.screen(features, sample.cut(self.prepared))
         if data.task == "regression":
             pipeline.targets.fit(data.labels[sample.rows], keep_flags=False)
         scaled = replace(self.prepared, labels=pipeline.targets(data.labels)) if data.task == "regression" else None

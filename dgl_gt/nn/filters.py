@@ -90,7 +90,7 @@ class GraphFilter(nn.Module):
         def output(rows: slice) -> Tensor:
             received = [shift.receive(messages, rows) for shift, messages in zip(shifts, sent, strict=True)]  # type: ignore[arg-type]
             if self.loops:
-                return functools.reduce(torch.add, received, self.bias)
+                return functools.reduce(torch.add, received) + self.bias
             return linear(
                 rows_of(x, rows), weights[0], self.bias, functools.reduce(torch.add, received) if sent else None
             )

@@ -14,6 +14,7 @@ from dgl_gt import dgl, metrics
 from dgl_gt._dgl import without_version_check
 from dgl_gt.context import Context
 from dgl_gt.graph import make_graph
+from dgl_gt.screening import relevance
 from dgl_gt.splits import make_split
 from dgl_gt.training import Schedule, Validation, fit
 from zoo import presets, training
@@ -195,3 +196,14 @@ def test_scores_match_ogbs_evaluators_and_scikit_learn():
     np.testing.assert_allclose(figures, expected)
     auc = sklearn.metrics.roc_auc_score(labels[known] % 2, (outputs[:, 1] - outputs[:, 0])[known])
     assert metrics.score("binary", "roc-auc", outputs[:, :2], torch.where(known, labels % 2, -1)) == pytest.approx(auc)
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_screening_keeps_columns_that_bear_on_the_label_and_mutes_noise(task):
+    x = torch.randn(600, 203)
+    labels = x[:, 0] + x[:, 1] + torch.randn(600)
+    labels = labels if task == "regression" else torch.bucketize(labels, torch.tensor([-1.0, 1.5]))
+    x[:, 2] = 7
+    weights = relevance(x, datasets.from_graph(make_graph([], [], 600), labels, task=task))
+    assert weights[:3].tolist() == pytest.approx([1, 1, 0.03])
+    assert weights[3:].mean() < 0.05

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from zoo.training import Data
 
 Protocol = Annotated[str | None, Option(help="paper (each part its own graph) or full (score on the whole graph).")]
-Sampler = Annotated[str | None, Option(help="uniform, stratified or random-walk.")]
+Sampler = Annotated[str | None, Option(help="uniform, stratified, random-walk, stratified-walk or auto.")]
 SplitName = Annotated[str | None, Option(help="random (50/25/25), stratified, official[:K] or kfold:K[/N].")]
 Preset = Annotated[str | None, Option(help="paper (its Table 2) or best (tuned for a benchmark).")]
 Assignments = Annotated[

@@ -1,0 +1,32 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null && echo $$p && break; done)
+# The version that CI tests. The package itself takes a range.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/dgl-gt sweep --dataset sphere --models gcn,gt-gnn,sgt-rpearl --seeds 0,1,2 --epochs 40 \
+		--train-fractions 0.05,0.1,0.25,0.5,1 --test-fractions 0.05,0.1,0.25,0.5,1 --out runs/sphere
+
+test: .venv/installed-test
+	$(BIN)/pytest -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+.venv/installed: pyproject.toml setup.py
+	@test -n "$(PYTHON)" || { echo "dgl-gt needs Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet -e '.[$*]'
+	touch $@

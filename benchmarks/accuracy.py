@@ -45,8 +45,27 @@ TRIALS = {
     "minesweeper": (
         [
             {**OFFICIAL, "num_layers": 4, "hidden": 32, "epochs": 500, "lr": 0.01, "dropout": 0.1, "probes": 1},
-            {**OFFICIAL, "num_layers": 10, "hidden": 32, "epochs": 800, "lr": 0.01, "dropout": 0.2, "probes": 1, "context_hops": 0, "context_feature_hops": 1},
-            {**OFFICIAL, "num_layers": 10, "hidden": 32, "epochs": 800, "lr": 0.01, "dropout": 0.2, "probes": 1, "context": False},
+            {
+                **OFFICIAL,
+                "num_layers": 10,
+                "hidden": 32,
+                "epochs": 800,
+                "lr": 0.01,
+                "dropout": 0.2,
+                "probes": 1,
+                "context_hops": 0,
+                "context_feature_hops": 1,
+            },
+            {
+                **OFFICIAL,
+                "num_layers": 10,
+                "hidden": 32,
+                "epochs": 800,
+                "lr": 0.01,
+                "dropout": 0.2,
+                "probes": 1,
+                "context": False,
+            },
         ],
         1,
     ),
@@ -118,7 +137,12 @@ def best(name, model):
     show(name, model, "best", runs(name, model, preset="best"), "test")
 
 
-JOBS = {"defaults": (defaults, FRACTIONS), "ablation": (ablation, [*FRACTIONS, "digits"]), "tune": (tune, TRIALS), "best": (best, TRIALS)}
+JOBS = {
+    "defaults": (defaults, FRACTIONS),
+    "ablation": (ablation, [*FRACTIONS, "digits"]),
+    "tune": (tune, TRIALS),
+    "best": (best, TRIALS),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

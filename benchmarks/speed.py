@@ -7,11 +7,11 @@ It prints a Markdown row for each job and input, after checking that all outputs
 """
 
 import argparse
+import os
 import warnings
 
-import dgl_gt  # before torch allocates, so that huge pages are on for every contender
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for every contender; our kernels ask for them anyway
 
-# isort: split
 import numpy as np
 import scipy.sparse
 import torch
@@ -19,6 +19,7 @@ from inputs import INPUTS
 from measure import race
 from peers import PyG, StockDGL, rewrite
 
+import dgl_gt
 import zoo
 from dgl_gt.devices import resolve_device
 from dgl_gt.graph import khop, structure_of

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,14 @@ _ONLY_PRANGE = dict.fromkeys(
 )
 _LAUNCH = threading.Lock()  # Numba's portable threading layer aborts on concurrent launches
 
+_COMPILE_TIMES: list[float] = []
+
 Kernel = Callable[..., Any]
+
+
+def clock() -> float:
+    """Seconds on a clock that stands still while a kernel is compiled or loaded."""
+    return time.perf_counter() - sum(_COMPILE_TIMES)
 
 
 def thread_count() -> int:
@@ -51,10 +59,12 @@ def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
 
 
 def _compile(dispatcher: Any, signature: str) -> None:
+    start = time.perf_counter()
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         dispatcher.enable_caching()
     dispatcher.compile(signature)
     dispatcher.disable_compile()
+    _COMPILE_TIMES.append(time.perf_counter() - start)
 
 
 def split_evenly(cumulative_cost: np.ndarray, parts: int) -> np.ndarray:

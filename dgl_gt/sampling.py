@@ -67,6 +67,12 @@ def sample_nodes(
     return torch.from_numpy(np.flatnonzero(ranks_within(owners, order) < counts[owners]))
 
 
+def check_fraction(fraction: float) -> None:
+    """Refuse a share outside ``(0, 1]``."""
+    if not 0 < fraction <= 1:
+        raise ValueError(f"fraction must be in (0, 1], got {fraction}. For 10% of the nodes, pass 0.1.")
+
+
 def choose_sampler(data: Dataset) -> str:
     """Walks keep far more edges, but where neighbours tend to share a label they spend the sample on repeats."""
     if data.level == "graph":
@@ -78,8 +84,7 @@ def choose_sampler(data: Dataset) -> str:
 def _counts(sizes: np.ndarray, fraction: float | None, num_nodes: int | None) -> np.ndarray:
     """How many nodes each graph keeps."""
     if fraction is not None and num_nodes is None:
-        if not 0 < fraction <= 1:
-            raise ValueError(f"fraction must be in (0, 1], got {fraction}. For 10% of the nodes, pass 0.1.")
+        check_fraction(fraction)
         return np.minimum(np.rint(fraction * sizes).astype(np.int64).clip(min=1), sizes)
     if num_nodes is not None and fraction is None:
         if num_nodes < 1 or num_nodes % 1:

@@ -8,6 +8,7 @@ from dgl_gt.dataset import Dataset
 
 _FLOOR = 0.03  # a column may still matter in combination with others
 _NOISE, _SIGNAL = 2.0, 4.0  # z-scores
+_ENOUGH_ROWS = 2**16
 
 
 def relevance(x: Tensor, sample: Dataset) -> Tensor:
@@ -15,7 +16,9 @@ def relevance(x: Tensor, sample: Dataset) -> Tensor:
 
     It rises with the significance of a chi-squared test that the column is uncorrelated with the labels.
     """
-    x, labels = x[sample.labelled].double(), sample.labels[sample.labelled]
+    rows = sample.labelled.nonzero()[:, 0]
+    rows = rows[:: 1 + len(rows) // _ENOUGH_ROWS]
+    x, labels = x[rows].double(), sample.labels[rows]
     targets = (F.one_hot(labels) if sample.has_classes else labels).double()
     shares = 1 - targets.mean(0) if sample.has_classes else torch.ones(targets.shape[1]).double()
     x, targets = (F.normalize((m - m.nanmean(0)).nan_to_num(), dim=0) for m in (x, targets))

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from dgl_gt.dataset import Dataset
 from dgl_gt.devices import device_of, in_precision
 from dgl_gt.graph.build import select_graphs
 from dgl_gt.graph.structure import structure_of
+from dgl_gt.jit import clock
 from dgl_gt.nn.layers import check_counts
 
 
@@ -55,7 +55,7 @@ class Validation(NamedTuple):
 
 @dataclass
 class History:
-    """The course of a run so far. ``train_seconds`` leaves out ``eval_seconds``."""
+    """The course of a run so far. ``train_seconds`` leaves out ``eval_seconds``, and both leave out compiling."""
 
     epoch: int = 0
     best_epoch: int = 0
@@ -134,9 +134,9 @@ def fit(
 
     try:
         for epoch in range(1, schedule.epochs + 1):
-            start = time.perf_counter()
+            start = clock()
             history.losses.append(train_epoch(epoch))
-            history.epoch, trained = epoch, time.perf_counter()
+            history.epoch, trained = epoch, clock()
             history.train_seconds += trained - start
             due = epoch % schedule.validate_every == 0 or epoch == schedule.epochs
             if due:
@@ -147,7 +147,7 @@ def fit(
                 if history.best is None or rank(result) > rank(history.best):
                     best_weights = copy.deepcopy(model.state_dict())
                     history.best, history.best_epoch = result, epoch
-                history.eval_seconds += time.perf_counter() - trained
+                history.eval_seconds += clock() - trained
             on_epoch(history)
             if due and schedule.patience is not None and epoch - history.best_epoch >= schedule.patience:
                 break

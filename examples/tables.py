@@ -36,5 +36,5 @@ print(*run.metrics["notes"], f"test {run.metrics['metric']}: {run.metrics['test'
 
 # Later, in any process: predict for every id of these tables, or of newer ones.
 pipeline = zoo.load(args.out)
-later = pipeline.read_tables(args.out / "nodes.csv", args.out / "edges.csv")
+later = pipeline.read_tables(args.out / "nodes.csv", args.out / "edges.csv", labels=False)
 print(zoo.predict(pipeline, later, args.out / "predictions.csv").table)

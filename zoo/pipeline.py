@@ -124,12 +124,19 @@ class Pipeline(nn.Module):
         """A name for each output."""
         return self.description.class_names or [str(index) for index in range(self.description.num_classes)]
 
-    def read_tables(self, nodes: Any = None, edges: Any = None, **options: Any) -> "Tables":
-        """Read tables as those of training were read. ``options`` are those of ``dgl_gt_datasets.read_tables``."""
+    def read_tables(self, nodes: Any = None, edges: Any = None, *, labels: bool = True, **options: Any) -> "Tables":
+        """Read tables as those of training were read. ``options`` are those of ``dgl_gt_datasets.read_tables``.
+
+        With ``labels=False`` the label and split columns are not read, so they may hold anything.
+        """
         from dgl_gt_datasets.tables import read_tables
 
         saved = self.description.tables["read_options"] if self.description.tables else {"for_prediction": True}
-        return read_tables(nodes, edges, **{**saved, **options})
+        options = {**saved, **options}
+        if not labels:
+            unread = [options.pop(name, None) or name for name in ("label", "split")] + [options.get("ignore", [])]
+            options["ignore"] = [name for names in unread for name in ([names] if isinstance(names, str) else names)]
+        return read_tables(nodes, edges, **options)
 
     def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
         return self.targets.invert(self.model(graph, self.preprocess(graph, features)))

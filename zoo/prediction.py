@@ -56,12 +56,18 @@ def evaluate(
     pipeline = _open(saved, data, device, options)
     scored, notes = matched(pipeline.description, data, labels=True)
     run = pipeline.description.run
+    split, same = run.get("settings", {}).get("split", "given"), run.get("fingerprint") == fingerprint(scored)
     if part == "auto":
-        part = "test" if run.get("fingerprint") == fingerprint(scored) else "all"
+        part = "test" if same else "all"
+        if not same and scored.name == run.get("dataset"):
+            notes.append(
+                "The nodes or labels are not the run's, so all labelled rows are scored, also any it trained on."
+            )
     if part == "test":
-        if run.get("settings", {"split": "given"})["split"] == "given":
+        if split == "given" or not (same or split.startswith("official")):
+            cause = "its split was given in Python" if same else "the nodes or labels differ from the run's"
             raise ValueError(
-                "the run's split was given in Python and is not saved. Use the part 'all' on held-out data."
+                f"the run's test part cannot be found again: {cause}. Use the part 'all' on held-out labels."
             )
         scored = Protocol(scored, Settings(**run["settings"])).test().cut(scored)
     if not scored.labelled.any():

@@ -1,7 +1,19 @@
-"""Progress bars on standard error."""
+"""Progress bars and notes, on standard error."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with terminal codes spelled out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Print each note on a line."""
+    for note in notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from dgl_gt import Dataset, Split
 from dgl_gt.graph.build import graph_sizes, offsets_of, ranges
 from dgl_gt.sampling import sample_nodes
 from dgl_gt.splits import make_split
+from dgl_gt.strata import generator
 from zoo.settings import Settings
 
 
@@ -44,10 +45,22 @@ class Protocol:
         self.data = replace(data, features=data.features[:, :0])
         self.settings = settings
         self.split = make_split(data, settings.split, settings.seed) if split is None else split
+        self.notes: list[str] = []
+        if not len(self.split.val) and len(self.split.train) > 1:
+            train = self.split.train[generator(settings.seed, "validation").permutation(len(self.split.train))]
+            held = max(1, len(train) // 5)
+            self.split = Split(train[held:], train[:held], self.split.test)
+            self.notes.append("The split has no validation part, so a fifth of its training part validates.")
+        if not len(self.split.train):
+            raise ValueError(
+                "the split's training part is empty. Mark some rows as train, or use the split 'stratified'."
+            )
+        if not len(self.split.test):
+            self.notes.append("The split has no test part, so there is no test score.")
         rows = torch.cat([self.split.train, self.split.val, self.split.test])
-        if len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < len(data.labels):
+        if not 0 <= int(rows.min()) <= int(rows.max()) < len(data.labels):
             raise ValueError(f"the split's indices must lie in 0..{len(data.labels) - 1}.")
-        if len(rows) and int(torch.bincount(rows).max()) > 1:
+        if int(torch.bincount(rows).max()) > 1:
             raise ValueError(f"the split's parts must not overlap, but {len(rows) - len(rows.unique())} rows repeat.")
 
     @property

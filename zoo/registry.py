@@ -29,11 +29,11 @@ def register(name: str) -> Callable[[Builder], Builder]:
     The model is called as ``model(graph, features)``. Options must be plain JSON, since checkpoints store them.
     """
 
-    def enrol(builder: Builder) -> Builder:
+    def enrol(new: Builder) -> Builder:
         if name in _BUILDERS:
             raise ValueError(f"a model named {name!r} is already registered. Choose another name.")
-        _BUILDERS[name] = builder
-        return builder
+        _BUILDERS[name] = new
+        return new
 
     return enrol
 
@@ -43,20 +43,25 @@ def names() -> list[str]:
     return list(_BUILDERS)
 
 
+def builder(name: str) -> Callable[..., nn.Module]:
+    """What was registered under a name."""
+    check_choice("model", name, _BUILDERS)
+    return _BUILDERS[name]
+
+
 @functools.cache
-def _signature(builder: Callable[..., nn.Module]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(builder).parameters
+def _signature(function: Callable[..., nn.Module]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
 
 
 def parameters_of(name: str) -> dict[str, inspect.Parameter]:
     """A model's named options."""
-    check_choice("model", name, _BUILDERS)
-    return {key: p for key, p in _signature(_BUILDERS[name]).items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return {key: p for key, p in _signature(builder(name)).items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
 def takes_any_option(name: str) -> bool:
     """Whether the builder has ``**options``."""
-    return any(p.kind is p.VAR_KEYWORD for p in _signature(_BUILDERS[name]).values())
+    return any(p.kind is p.VAR_KEYWORD for p in _signature(builder(name)).values())
 
 
 def build(name: str, **options: Any) -> nn.Module:

@@ -10,7 +10,7 @@ from dgl_gt import Dataset
 from dgl_gt.choices import check_choice
 from dgl_gt.devices import PRECISIONS
 from dgl_gt.nn.layers import check_counts
-from dgl_gt.sampling import SAMPLERS
+from dgl_gt.sampling import SAMPLERS, check_fraction
 from dgl_gt.training import Schedule
 from zoo import registry
 from zoo.options import check_types, plain
@@ -45,8 +45,7 @@ class Settings(Schedule):
         check_counts(least=0, seed=self.seed)
         if self.num_nodes is not None and self.fraction != 1:
             raise ValueError("give the sample's size as fraction or as num_nodes, not both.")
-        if not 0 < self.fraction <= 1:
-            raise ValueError(f"fraction must be in (0, 1], got {self.fraction}. For 10% of the nodes, pass 0.1.")
+        check_fraction(self.fraction)
         if self.protocol == "paper" and (self.context or self.train_graph == "whole"):
             raise ValueError(
                 "context features and train_graph='whole' read the graph outside the training part, which the "

@@ -1,26 +1,24 @@
 """From data and a model's name to a trained ``Pipeline``."""
 
 import dataclasses
-import json
 import math
 import os
-import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
 from dgl_gt import Dataset, Split, metrics
 from dgl_gt.devices import resolve_device
-from dgl_gt.files import write_text
-from dgl_gt.inference import check_duration
+from dgl_gt.inference import check_duration, check_feasible
+from dgl_gt.jit import clock
 from dgl_gt.summary import degree_summary
 from dgl_gt.training import History, Validation, fit
-from zoo import checkpoint, registry
+from zoo import registry
 from zoo.pipeline import Description, Pipeline, Preprocessor
-from zoo.progress import progress_bar
+from zoo.progress import print_notes, progress_bar
 from zoo.protocols import Protocol
+from zoo.run_folder import RunFolder
 from zoo.scoring import fingerprint, report
 from zoo.settings import Settings, resolve
 
@@ -99,41 +97,48 @@ def train(
 
     Args:
         out: a folder for ``model.safetensors`` and ``metrics.json``. Both are written whenever validation improves,
-            so a run that is interrupted or killed leaves its best weights.
+            so a run that is interrupted or killed leaves its best weights. If the folder holds a finished run, they go
+            to its subfolder ``unfinished`` until this one finishes.
+        progress: print notes on the data and a progress bar.
         options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
     """
     skeleton = skeleton_of(data)
     if not skeleton.labelled.any():
         raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
     if split is not None:
-        options["split"] = split if isinstance(split, str) else "given"
+        options["split"] = "given" if isinstance(split, Split) else split
     settings, model_options = resolve(skeleton, model, preset, options)
     device = resolve_device(settings.device)
     protocol = Protocol(skeleton, settings, split if isinstance(split, Split) else None)
-    if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
-        trainer = _Trainer(data, model, model_options, protocol, None if out is None else Path(out))
+        trainer = _Trainer(data, model, model_options, protocol, None if out is None else RunFolder(out))
         trainer.pipeline.to(device)
         return trainer.run(progress)
 
 
 class _Trainer:
-    def __init__(self, source: Data, model: str, options: dict[str, Any], protocol: Protocol, out: Path | None) -> None:
+    def __init__(
+        self, source: Data, model: str, options: dict[str, Any], protocol: Protocol, out: RunFolder | None
+    ) -> None:
         self.protocol, self.settings, self.out, self.history = protocol, protocol.settings, out, History()
-        sample, encoding, notes = protocol.sample(), None, []
+        sample, validation, encoding, notes = protocol.sample(), protocol.validation(), None, protocol.notes
+        for name, part in (("training sample", sample), ("validation graph", validation)):
+            if not protocol.data.labelled[part.rows].any():
+                raise ValueError(
+                    f"no {protocol.data.level} of the {name} has a label. Use a larger fraction, or more labels."
+                )
         if isinstance(source, Dataset):
             self.data = data = source
         else:
             encoding = source.fit(sample.nodes)
             self.data = data = source.encode(encoding)[0]
-            notes = [*source.notes, *encoding.notes]
+            notes = [*source.notes, *encoding.notes, *notes]
         self.pipeline = pipeline = assemble(model, options, describe(data, self.settings))
 
-        start = time.perf_counter()
+        start = clock()
         features = pipeline.preprocess.fit(data.graph, data.features, sample.nodes, scale=encoding is None)
-        context_seconds = time.perf_counter() - start
+        context_seconds = clock() - start
         self.prepared = replace(data, features=features)
         if self.settings.context and data.level == "node" and not pipeline.description.featureless:
             pipeline.preprocess.screen(features, sample.cut(self.prepared))
@@ -141,11 +146,8 @@ class _Trainer:
             pipeline.targets.fit(data.labels[sample.rows], keep_flags=False)
         scaled = replace(self.prepared, labels=pipeline.targets(data.labels)) if data.task == "regression" else None
         self.training = protocol.training(sample).cut(scaled or self.prepared)
-        self.validation = protocol.validation().cut(self.prepared)
-        if not self.validation.labelled.any():
-            raise ValueError(
-                f"no {data.level} of the validation graph has a label. Use a larger fraction or more labels."
-            )
+        self.validation = validation.cut(self.prepared)
+        self.test = protocol.test().cut(self.prepared) if len(protocol.split.test) else None
 
         train_graph = degree_summary(self.training.graph)
         pipeline.description = replace(
@@ -154,7 +156,7 @@ class _Trainer:
             mean_degree=(degree_summary(data.graph) if self.settings.context else train_graph)["mean_degree"],
             run={"dataset": data.name, "fingerprint": fingerprint(data), "settings": dataclasses.asdict(self.settings)},
         )
-        self.facts = {
+        self.facts: dict[str, Any] = {
             "dataset": data.name,
             "task": data.task,
             "context_seconds": context_seconds,
@@ -190,14 +192,16 @@ class _Trainer:
             "losses": history.losses,
         }
         if self.out is not None:
-            checkpoint.save(self.pipeline, self.out / checkpoint.FILE_NAME)
-            write_text(self.out / "metrics.json", json.dumps(record, indent=2) + "\n")
+            self.out.write(self.pipeline, record)
         return record
 
     def run(self, show_progress: bool) -> Run:
         settings, model = self.settings, self.pipeline.model
         validations = math.ceil(settings.epochs / settings.validate_every)
         check_duration(model, self.validation.graph, settings.max_hours, passes=validations + 1)
+        if self.test is not None:
+            check_feasible(model, self.test.graph, max_hours=settings.max_hours)
+        print_notes(self.facts["notes"] if show_progress else ())
         with progress_bar("training", settings.epochs, show_progress) as update:
 
             def on_epoch(history: History) -> None:
@@ -212,8 +216,10 @@ class _Trainer:
             except KeyboardInterrupt:
                 if self.history.epoch:
                     self._record("interrupted")
+                    if show_progress and self.out is not None:
+                        print_notes([f"Interrupted. The best weights so far are in {self.out.interim}."])
                 raise
-        start, test = time.perf_counter(), self.protocol.test().cut(self.prepared)
-        result = report(test, self._outputs(test))
-        self.history.eval_seconds += time.perf_counter() - start
+        start = clock()
+        result = None if self.test is None else report(self.test, self._outputs(self.test))
+        self.history.eval_seconds += clock() - start
         return Run(self.pipeline.eval(), self._record("finished", result), self.data, self.protocol)

@@ -17,6 +17,7 @@ from dgl_gt.tracing import untraced
 
 _SMALL = 64  # graphs up to this size are padded to a multiple of 8 and share a call
 _SCORES_AT_ONCE = 2**22
+_GRAPHS_AT_ONCE = 2**15  # CUDA's kernels fail from 2**16
 
 
 class _Group(NamedTuple):
@@ -50,7 +51,7 @@ def _make_plan(sizes: Tensor, rows: slice, device: torch.device) -> _Plan:
         return starts[:, None] + torch.minimum(steps, counts[:, None] - 1), steps < counts[:, None]
 
     groups, query_rows, key_rows, real = [], [], [], []
-    for graphs in members.values():
+    for graphs in (part for alike in members.values() for part in torch.tensor(alike).split(_GRAPHS_AT_ONCE)):
         queries, real_queries = padded(query_offsets[graphs], query_sizes[graphs])
         keys, real_keys = padded(offsets[graphs], sizes[graphs])
         mask = None if real_keys.all() else real_keys[:, None, None].to(device)
@@ -83,8 +84,12 @@ def _plan(graph: DGLGraph | Structure, rows: slice, q: Tensor, k: Tensor, v: Ten
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """Attention on ``[B, n, H, D]``."""
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    if q.is_cuda:  # the fused kernels take only multiples of 8, and the fallback keeps every score
+        width = q.shape[-1]
+        q, k, v = (F.pad(x, (0, -width % 8)) if width % 8 else x for x in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout, scale=width**-0.5)[..., :width].transpose(1, 2)
     step = max(1, _SCORES_AT_ONCE // max(1, k.shape[:3].numel()))
-    if not dropout or q.is_cuda or step >= q.shape[2]:
+    if not dropout or step >= q.shape[2]:
         return F.scaled_dot_product_attention(q, k, v, mask, dropout).transpose(1, 2)
     # With dropout, torch's CPU kernel would keep every score. Recompute them a few rows at a time instead.
     parts = [

@@ -12,6 +12,7 @@ from dgl_gt.graph.structure import Flow, Structure
 from dgl_gt.ops.propagate import propagate
 from dgl_gt.tracing import untraced
 
+_NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
 _POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None)}
 
 
@@ -56,7 +57,7 @@ def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device
         ends = pattern.indices if by_column else pattern.edges()[1]
         weights = None if pattern.weights is None else pattern.weights.double()
         degrees = torch.bincount(ends, weights, minlength=pattern.num_rows).double()
-    return degrees.pow(power).masked_fill(degrees == 0, 0).to(device, torch.float32)
+    return degrees.pow(power).masked_fill(degrees < _NO_DEGREE, 0).to(device, torch.float32)
 
 
 @untraced

@@ -135,3 +135,20 @@ def test_help_imports_no_torch_and_a_mistake_is_one_line(tmp_path):
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"Error: unknown model 'gnc'\..*\n", result.stderr)
+
+
+def test_changed_data_is_never_passed_off_as_the_test_part(trained, frames):
+    pipeline = zoo.load(trained[0])
+    changed = pipeline.read_tables(frames[0].with_columns(pl.col("label").shift(2)), frames[1])
+    with pytest.raises(ValueError, match="cannot be found again"):
+        zoo.evaluate(pipeline, changed, part="test")
+    result = zoo.evaluate(pipeline, changed)
+    assert result["part"] == "all"
+    assert any("trained on" in note for note in result["notes"])
+
+
+def test_prediction_reads_neither_labels_nor_the_split(frames):
+    nodes = frames[0].with_columns(label=pl.col("size") * 100)
+    pipeline = zoo.train(datasets.read_tables(nodes, frames[1]), "mlp", epochs=60).pipeline
+    later = pipeline.read_tables(nodes.with_columns(label=pl.lit("TBD"), split=pl.lit("new")), frames[1], labels=False)
+    assert (zoo.predict(pipeline, later).table["prediction"] - nodes["label"]).abs().mean() < 20

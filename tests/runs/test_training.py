@@ -10,10 +10,11 @@ from torch.testing import assert_close
 
 import dgl_gt_datasets as datasets
 import zoo
-from dgl_gt import dgl, metrics
+from dgl_gt import Split, dgl, metrics
 from dgl_gt._dgl import without_version_check
 from dgl_gt.context import Context
 from dgl_gt.graph import make_graph
+from dgl_gt.sampling import choose_sampler, sample
 from dgl_gt.screening import relevance
 from dgl_gt.splits import make_split
 from dgl_gt.training import Schedule, Validation, fit
@@ -207,3 +208,31 @@ def test_screening_keeps_columns_that_bear_on_the_label_and_mutes_noise(task):
     weights = relevance(x, datasets.from_graph(make_graph([], [], 600), labels, task=task))
     assert weights[:3].tolist() == pytest.approx([1, 1, 0.03])
     assert weights[3:].mean() < 0.05
+
+
+def test_only_a_finished_run_replaces_a_finished_one(digits, tmp_path, monkeypatch):
+    zoo.train(digits, "mlp", epochs=2, out=tmp_path)
+    before = (tmp_path / "model.safetensors").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(training, "report", lambda *_: 1 / 0)
+        zoo.train(digits, "gcn", epochs=2, out=tmp_path)
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    assert zoo.config(zoo.load(tmp_path / "unfinished"))["name"] == "gcn"
+    zoo.train(digits, "tagcn", epochs=2, out=tmp_path)
+    assert zoo.config(zoo.load(tmp_path))["name"] == "tagcn"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model.safetensors"]
+
+
+def test_a_split_with_only_a_training_part(digits):
+    nothing = torch.arange(0)
+    result = zoo.train(digits, "mlp", split=Split(torch.arange(500), nothing, nothing), epochs=20).metrics
+    assert (result["train_graph"]["nodes"], result["test"], len(result["notes"])) == (400, None, 2)
+    assert result["val"] > 0.8
+
+
+def test_auto_sampler_walks_only_where_neighbours_differ(digits):
+    shuffled = replace(digits, labels=digits.labels[torch.randperm(1797)])
+    assert (choose_sampler(digits), choose_sampler(shuffled)) == ("stratified", "stratified-walk")
+    walked, plain = (sample(shuffled, fraction=0.1, sampler=name) for name in ("auto", "stratified"))
+    assert torch.equal(walked.labels.bincount(), plain.labels.bincount())
+    assert walked.graph.num_edges() > 2 * plain.graph.num_edges()

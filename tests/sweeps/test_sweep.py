@@ -97,7 +97,7 @@ def test_parquet_tables_under_the_full_protocol_need_no_file(tmp_path):
     edges = pl.DataFrame({"source": rng.integers(200, size=600), "target": rng.integers(200, size=600)})
     tables = datasets.read_tables(tmp_path / "nodes.parquet", edges)
     run = zoo.train(tables, "mlp", fraction=0.5, epochs=3, hidden=8)
-    held = driver.payload.in_memory(tables)
+    held = tables.in_memory()
     (tmp_path / "nodes.parquet").unlink()
     grid = {"train_fractions": [0.5], "test_fractions": [0.5, 1], "seeds": [0], "epochs": 3, "hidden": 8}
     half, whole = zoo.sweep(held, ["mlp"], out=tmp_path / "out", protocol="full", **grid).rows

@@ -9,7 +9,8 @@ from typer import Argument, Option
 import zoo
 from zoo.cli import options as shared
 from zoo.cli.options import DataOptions, assigned, given, import_models, with_data
-from zoo.cli.output import print_classes, print_notes, print_table
+from zoo.cli.output import print_classes, print_table
+from zoo.progress import print_notes
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `train` wrote, or a model's file.")]
 Memory = Annotated[str | None, Option(help="The budget for activations, such as 4GB; by default the free memory.")]
@@ -88,10 +89,9 @@ def train(
     options |= given(
         split=split, epochs=epochs, seed=seed, class_weights=class_weights, device=device, precision=precision
     )
-    options = assigned(assignments) | options
+    options = assigned(assignments, "data", "model", "preset", "out", "progress") | options
     import_models(module)
     result = zoo.train(data.load(), model, preset=preset, out=out, progress=True, **options).metrics
-    print_notes(result["notes"])
     print_classes(result["classes"])
     graph = result["train_graph"]
     print(f"\nTrained {model} on {graph['nodes']:,} nodes and {graph['edges']:,} edges, and saved it in {out}.")
@@ -149,6 +149,7 @@ def predict(
     import_models(module)
     pipeline = pipeline_of(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)
-    result = zoo.predict(pipeline, data.load(pipeline), out, escape_formulas=escape_formulas, progress=True, **options)
+    loaded = data.load(pipeline, labels=False)
+    result = zoo.predict(pipeline, loaded, out, escape_formulas=escape_formulas, progress=True, **options)
     print_notes(result.notes)
     print(f"Wrote {len(result.table):,} predictions to {out}.")

@@ -35,13 +35,15 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def assigned(assignments: list[str] | None) -> dict[str, Any]:
+def assigned(assignments: list[str] | None, *reserved: str) -> dict[str, Any]:
     """``key=value`` pairs. A value is a number, ``true``, ``false``, ``none`` or a JSON list, and otherwise text."""
     options: dict[str, Any] = {}
     for assignment in assignments or ():
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not (name and equals):
             raise ValueError(f"expected key=value, such as hidden=128, got {assignment!r}.")
+        if name in reserved:
+            raise ValueError(f"{name} cannot be set as key=value. See the command's own options with --help.")
         value: Any = text
         for read in (float, json.loads):
             with contextlib.suppress(ValueError):
@@ -83,7 +85,7 @@ class DataOptions:
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None
     categorical: Annotated[list[str] | None, Option(help="A column to read as categories. Repeatable.")] = None
 
-    def load(self, trained: "Pipeline | None" = None) -> "Data":
+    def load(self, trained: "Pipeline | None" = None, labels: bool = True) -> "Data":
         """Read the data; for a ``trained`` pipeline, as its own was read."""
         options = given(**dataclasses.asdict(self))
         features = not (options.pop("no_features") or (trained is not None and trained.description.featureless))
@@ -93,13 +95,19 @@ class DataOptions:
         if stray := options if self.dataset else by_name:
             chosen = "--dataset" if self.dataset else "tables"
             raise ValueError(f"--{next(iter(stray)).replace('_', '-')} does not go with {chosen}.")
+        if trained is not None and (self.task or self.metric):
+            raise ValueError("--task and --metric are set in training. A saved model keeps its own.")
         import dgl_gt_datasets as datasets
 
         if self.dataset is not None:
-            return datasets.load(self.dataset, self.root, features, **assigned(self.dataset_option))
+            return datasets.load(
+                self.dataset, self.root, features, **assigned(self.dataset_option, "name", "root", "features")
+            )
         if "split_column" in options:
             options["split"] = options.pop("split_column")
-        return (datasets.read_tables if trained is None else trained.read_tables)(features=features, **options)
+        if trained is None:
+            return datasets.read_tables(features=features, **options)
+        return trained.read_tables(labels=labels, features=features, **options)
 
 
 def with_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,8 +1,9 @@
 """What the commands print. Text from users' files is never read as markup or terminal codes."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from zoo.progress import printable
 
 _MOST_CLASSES = 20
 
@@ -15,7 +16,7 @@ def _text(value: Any) -> str:
         return f"{value:.4f}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
-    return "-" if value is None else "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    return "-" if value is None else printable(str(value))
 
 
 def print_table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> None:
@@ -40,9 +41,3 @@ def print_classes(classes: list[dict[str, Any]] | None) -> None:
         print_table([list(row.values()) for row in shown], list(classes[0]))
         if len(shown) < len(classes):
             print(f"These are the {len(shown)} rarest of {len(classes)} classes.")
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    """Notes, on standard error."""
-    for note in notes:
-        print(f"Note: {_text(note)}", file=sys.stderr)

@@ -10,7 +10,8 @@ from typer import Argument, Exit, Option
 import zoo
 from zoo.cli import options as shared
 from zoo.cli.options import DataOptions, assigned, given, with_data
-from zoo.cli.output import print_notes, print_table
+from zoo.cli.output import print_table
+from zoo.progress import print_notes
 
 if TYPE_CHECKING:
     from zoo.sweeps.results import Sweep

@@ -16,6 +16,7 @@ from dgl_gt.devices import resolve_device
 from dgl_gt.training import Validation, fit
 from zoo import checkpoint
 from zoo.doctor import versions
+from zoo.errors import is_out_of_memory
 from zoo.matching import encoding_of, pipeline_of
 from zoo.protocols import Protocol
 from zoo.settings import Settings, resolve
@@ -26,7 +27,6 @@ from zoo.sweeps.sizes import stand_in
 from zoo.training import Run, skeleton_of, train
 
 _KEPT = ("val", "train_seconds", "eval_seconds", "context_seconds", "epochs", "best_epoch", "notes")
-_OUT_OF_MEMORY = ("can't allocate memory", "out of memory")
 
 
 def _freeze() -> None:
@@ -54,8 +54,7 @@ class Cells:
                 return self._train(job, settings, options)
             return self._score(job, settings, test_fraction)
         except Exception as error:
-            out_of_memory = isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)
-            figures = failure(f"{type(error).__name__}: {error}", out_of_memory)
+            figures = failure(f"{type(error).__name__}: {error}", is_out_of_memory(error))
             figures["traceback"] = traceback.format_exc()
             figures["retire"] = torch.cuda.is_initialized()  # after an error, a CUDA context may be unusable
             return Outcome(job.key, test_fraction, figures)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dgl_gt import Dataset
 from dgl_gt.devices import resolve_device
 from dgl_gt.nn.layers import check_counts
 from zoo import registry
@@ -70,7 +71,7 @@ def sweep(
         skeleton.name, study.models_of(models, baseline), preset, options, model_options or {}
     )
     grid = Grid(
-        payload.in_memory(data),
+        data if isinstance(data, Dataset) else data.in_memory(),
         given,
         study.seeds_of(seeds),
         study.fractions_of("train_fractions", train_fractions),

@@ -4,7 +4,6 @@ import hashlib
 import io
 import pickle
 from collections.abc import Iterable
-from dataclasses import replace
 
 import cloudpickle
 import torch
@@ -14,16 +13,6 @@ from dgl_gt.graph.build import graph_sizes
 from zoo import registry
 from zoo.sweeps.user_code import UserCode, builder_of
 from zoo.training import Data, skeleton_of
-
-
-def in_memory(data: Data) -> Data:
-    """The data with no tie to a file: the features of Parquet tables are otherwise read when they are needed."""
-    if isinstance(data, Dataset) or data._table is None:
-        return data
-    from dgl_gt_datasets.tables.table import FrameTable
-
-    table, roles = data._table, data._roles
-    return replace(data, _table=FrameTable(table.read([*roles.features, *roles.labels]), table.where, table.mark))
 
 
 def data_fingerprint(data: Data) -> str:
@@ -42,12 +31,8 @@ def data_fingerprint(data: Data) -> str:
         digest.update(repr((x.dtype, x.shape)).encode())
         if x.numel():
             digest.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    if not isinstance(data, Dataset) and data._table is not None:
-        digest.update(repr((data._roles.features, data._roles.categorical, data._table.mark)).encode())
-        for column in data._table.read(data._roles.features):
-            digest.update(str(column.dtype).encode())
-            for block in column.gather(data._nodes.rows).to_frame().iter_slices(1 << 16):
-                digest.update(repr(block.to_series().to_list()).encode())
+    for text in () if isinstance(data, Dataset) else data.feature_texts():
+        digest.update(text.encode())
     return digest.hexdigest()[:32]
 
 

@@ -23,7 +23,7 @@ _BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__doc__")
 
 def builder_of(model: str) -> Callable[..., Any] | None:
     """A user's builder, or None for a built-in model."""
-    return None if model in BUILT_IN else registry._BUILDERS[model]
+    return None if model in BUILT_IN else registry.builder(model)
 
 
 def _file(module: ModuleType | None) -> Path | None:

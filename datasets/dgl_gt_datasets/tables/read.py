@@ -1,6 +1,6 @@
 """Reading a node table and an edge table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
@@ -18,7 +18,7 @@ from dgl_gt_datasets.tables.ids import Nodes
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.roles import Roles, assign_roles
 from dgl_gt_datasets.tables.structure import read_graph
-from dgl_gt_datasets.tables.table import Source, Table, open_table, reading
+from dgl_gt_datasets.tables.table import FrameTable, Source, Table, open_table, reading
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,6 +92,22 @@ class Tables:
         with reading(self._table.where):
             features, notes = encode_columns(self._table, encoding.columns, self.ids, self._nodes.positions)
         return replace(data, features=torch.from_numpy(features)), notes
+
+    def in_memory(self) -> "Tables":
+        """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
+        if (table := self._table) is None:
+            return self
+        columns = table.read([*self._roles.features, *self._roles.labels])
+        return replace(self, _table=FrameTable(columns, table.where, table.mark))
+
+    def feature_texts(self) -> Iterator[str]:
+        """Everything that the features depend on, as pieces of text to hash."""
+        if self._table is not None:
+            yield repr((self._roles.features, self._roles.categorical, self._table.mark))
+            for column in self._table.read(self._roles.features):
+                yield str(column.dtype)
+                for block in column.gather(self._nodes.rows).to_frame().iter_slices(1 << 16):
+                    yield repr(block.to_series().to_list())
 
     def _in_order(self, names: Sequence[str]) -> list[pl.Series]:
         """The label columns, matched by name if they have these names."""

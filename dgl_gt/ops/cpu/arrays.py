@@ -1,8 +1,24 @@
 """Tensors as the kernels see them."""
 
+import ctypes
+import mmap
+import sys
+
 import numpy as np
 import torch
 from torch import Tensor
+
+_HUGE_PAGE = 2**21
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def fresh(like: Tensor, *shape: int) -> Tensor:
+    """An empty tensor for a kernel's output. A large one asks for huge pages, to save on page faults."""
+    out = like.new_empty(shape or like.shape)
+    if out.nbytes >= 2 * _HUGE_PAGE and _LIBC is not None:
+        skip = -out.data_ptr() % _HUGE_PAGE
+        _LIBC.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), mmap.MADV_HUGEPAGE)
+    return out
 
 
 def matrix(x: Tensor) -> np.ndarray:

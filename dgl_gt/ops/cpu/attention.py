@@ -18,7 +18,7 @@ from torch import Tensor
 
 from dgl_gt.jit import Kernel, kernel, split_evenly, thread_count
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
 from dgl_gt.ops.cpu.simd import group_sums, load, prefetch, spread, store, zeros
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
@@ -205,7 +205,7 @@ def forward(
     kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
-    out, lse = q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32)
+    out, lse = fresh(q), q.new_empty(q.shape[:2], dtype=torch.float32)
     _select(q, kinds, clamp).forward(
         *_sweep(indptr, indices, kinds),
         *_settings(q, kind_scale, clamp, dropout, seed),
@@ -221,7 +221,7 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     """The gradients of ``q``, ``k``, ``v`` and ``kind_scale``."""
     kernels = _select(q, kinds, clamp)
-    dq, dk, dv = (x.new_empty(x.shape) for x in (q, k, v))
+    dq, dk, dv = map(fresh, (q, k, v))
     dkinds = lse.new_zeros(thread_count(), 0 if kind_scale is None else len(kind_scale), *q.shape[1:])
     shared = *_settings(q, kind_scale, clamp, dropout, seed), *map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))
     kernels.by_destination(*_sweep(indptr, indices, kinds), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy())

@@ -17,7 +17,7 @@ from torch.autograd.function import once_differentiable
 
 from dgl_gt.jit import Kernel, kernel, thread_count
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, fresh, matrix
 from dgl_gt.ops.cpu.simd import load, store, zeros
 
 _BLOCK = 64  # rows that stay in the cache while all output columns are made from them
@@ -98,7 +98,7 @@ def _kernels_for(width: int) -> tuple[Kernel, Kernel]:
 
 def product(x: Tensor, right: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
     """``x @ right + bias + add``."""
-    out = x.new_empty(len(x), right.shape[1])
+    out = fresh(x, len(x), right.shape[1])
     extras = ABSENT if bias is None else matrix(bias[None]), ABSENT if add is None else matrix(add)
     _kernels_for(right.shape[1])[0](matrix(x), matrix(right), *extras, matrix(out))
     return out

@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from dgl_gt.jit import Kernel, kernel, thread_count
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
 from dgl_gt.ops.cpu.simd import load, store, zeros
 
 _MAX_WIDTH = 512
@@ -93,7 +93,7 @@ class Rowwise(torch.autograd.Function):
         seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
         moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
         ctx.settings = norm, moments, relu, seed, *dropout_constants(dropout)
-        out = x.new_empty(x.shape)
+        out = fresh(x)
         _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
         ctx.save_for_backward(x if scale is not None or (relu and add is not None) else out if relu else None)
@@ -103,7 +103,7 @@ class Rowwise(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x,) = ctx.saved_tensors
-        dx, dnorm = grad.new_empty(grad.shape), grad.new_zeros(thread_count(), 2, grad.shape[1])
+        dx, dnorm = fresh(grad), grad.new_zeros(thread_count(), 2, grad.shape[1])
         saved = ABSENT if x is None else matrix(x)
         _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm.numpy())
         dscale, dshift = dnorm.sum(0) if len(ctx.settings[0]) else (None, None)

@@ -94,7 +94,7 @@ def check_feasible(
 def infer(
     model: nn.Module,
     graph: DGLGraph,
-    features: Tensor,
+    features: Tensor | Callable[[], Tensor],
     *,
     memory: int | str | None = None,
     block_rows: int | None = None,
@@ -108,6 +108,7 @@ def infer(
     A built-in model runs in blocks, and its k-hop patterns are never whole. Any other module runs its own ``forward``.
 
     Args:
+        features: or a function that makes them, so that they can be freed after the first layer.
         memory: the budget for activations, such as ``"4GB"``, on top of the graph and its features. By default,
             the free memory.
         block_rows: the rows of a block, by default as many as the budget and the cache allow.
@@ -115,15 +116,19 @@ def infer(
     """
     device, modes = device_of(model), [(module, module.training) for module in model.modules()]
     block = check_feasible(model, graph, memory, block_rows, max_hours)
+
+    def on_device() -> Tensor:
+        return (features() if callable(features) else features).to(device)
+
     model.eval()
     try:
         with torch.no_grad(), in_precision(precision, device):
             if block is not None and isinstance(model, Network):
-                embedded = model.embed(structure_of(graph).in_blocks(InBlocks(*block, on_rows)), features.to(device))
+                embedded = model.embed(structure_of(graph).in_blocks(InBlocks(*block, on_rows)), on_device)
                 return Outputs(model.head(embedded).float().cpu(), embedded.float().cpu() if embeddings else None)
             if embeddings and not hasattr(model, "embed"):
                 raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")
-            x = features.to(device)
+            x = on_device()
             own = model.embed(graph, x).float().cpu() if embeddings else None  # type: ignore[operator]
             return Outputs(model(graph, x).float().cpu(), own)
     finally:

@@ -1,5 +1,6 @@
 """A model together with everything that was fitted around it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from dgl_gt.context import Context
 from dgl_gt.dataset import Level, Metric, Task
 from dgl_gt.devices import device_of
 from dgl_gt.inference import Outputs, infer
+from dgl_gt.memory import available_bytes, format_bytes
 from dgl_gt.scaling import Scaler
 from dgl_gt.screening import relevance
 
@@ -65,7 +67,8 @@ class Preprocessor(nn.Module):
             self.scaler.fit(x[nodes])
         if self.context is not None:
             self.context.fit(self.scaler(x[nodes]))
-        out = self._unscaled_context(graph, x)
+        out = self.widen(x)
+        self._fill_context(graph, out)
         self.context_scaler.fit(out[nodes, self.in_feats :])
         return self._scale_context(out)
 
@@ -78,28 +81,43 @@ class Preprocessor(nn.Module):
         prepared[:, self.in_feats :] *= self.context_gain
 
     def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
-        return self._scale_context(self._unscaled_context(graph, x))
+        return self.complete(graph, self.widen(x))
 
-    def _unscaled_context(self, graph: DGLGraph, x: Tensor) -> Tensor:
-        if x.shape != (graph.num_nodes(), self.in_feats):
+    def widen(self, x: Tensor) -> Tensor:
+        """The first half of ``forward``: the standardised features, with room for the context beside them."""
+        if x.ndim != 2 or x.shape[1] != self.in_feats:
             raise ValueError(
-                f"the model was trained on {self.in_feats} features a node, so this graph needs "
-                f"{[graph.num_nodes(), self.in_feats]}. Got {list(x.shape)}."
+                f"the model was trained on {self.in_feats} features a node, but these are {list(x.shape)}."
             )
-        out = self.scaler.mean.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
+        like = self.scaler.mean
+        if (needed := like.element_size() * len(x) * self.width) > (free := available_bytes(like.device)):
+            raise MemoryError(
+                f"{self.width} feature and context columns for {len(x):,} nodes need {format_bytes(needed)}, but "
+                f"{format_bytes(free)} is free. Train with fewer columns, or lower context_feature_hops."
+            )
+        out = like.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
         for start in range(0, len(x), _ROWS):
             rows = x[start : start + _ROWS].to(out.device)
             if not rows.isfinite().all():
                 node = start + int((~rows.isfinite()).nonzero()[0, 0])
                 raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
             out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
+        return out
+
+    def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
+        """The second half: fill in the context."""
+        self._fill_context(graph, out)
+        return self._scale_context(out)
+
+    def _fill_context(self, graph: DGLGraph, out: Tensor) -> None:
+        if len(out) != graph.num_nodes():
+            raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
         if self.context is not None:
             column = self.in_feats
             own = out[:, :column].clone() if out.requires_grad else out[:, :column]
             for group in self.context(graph, own):
                 out[:, column : column + group.shape[1]] = group
                 column += group.shape[1]
-        return out
 
     def _scale_context(self, out: Tensor) -> Tensor:
         scaler = self.context_scaler
@@ -143,10 +161,9 @@ class Pipeline(nn.Module):
 
     def infer(self, graph: DGLGraph, features: Tensor, **options: Any) -> Outputs:
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
-        with torch.no_grad():
-            return self.infer_prepared(graph, self.preprocess(graph, features), **options)
+        return self.infer_prepared(graph, lambda: self.preprocess(graph, features), **options)
 
-    def infer_prepared(self, graph: DGLGraph, prepared: Tensor, **options: Any) -> Outputs:
-        """``infer`` on what ``preprocess`` gave."""
+    def infer_prepared(self, graph: DGLGraph, prepared: Tensor | Callable[[], Tensor], **options: Any) -> Outputs:
+        """``infer`` on what ``preprocess`` gives."""
         outputs, embeddings = infer(self.model, graph, prepared, **options)
         return Outputs(self.targets.invert(outputs.to(device_of(self))).cpu(), embeddings)

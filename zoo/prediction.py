@@ -100,21 +100,24 @@ def predict(
     if out is not None:
         check_output_path(out)
     pipeline = _open(saved, data, device, options)
-    with progress_bar("predicting", None, progress) as update:
-        update(0, "preparing features")
-        encoded, notes = matched(pipeline.description, data, labels=False)
-        graph, done = encoded.graph, 0
-        with torch.no_grad():
-            prepared = pipeline.preprocess(graph, encoded.features)
-        del encoded  # a table's raw features may take gigabytes
+    with progress_bar("predicting", skeleton_of(data).graph.num_nodes(), progress) as update:
+        graph, notes, done = skeleton_of(data).graph, [], 0
+
+        def prepare() -> torch.Tensor:
+            update(0, "preparing features")
+            encoded, found = matched(pipeline.description, data, labels=False)
+            notes.extend(found)
+            wide = pipeline.preprocess.widen(encoded.features)
+            del encoded  # a table's features may take gigabytes
+            return pipeline.preprocess.complete(graph, wide)
 
         def on_rows(count: int) -> None:
             nonlocal done
             done += count
-            update(done, f"rows, pass {1 + (done - 1) // max(1, graph.num_nodes())} over the graph")
+            step, rows = divmod(done, max(1, graph.num_nodes()))
+            update(rows, f"pass {step + 1} over the nodes")
 
-        outputs = pipeline.infer_prepared(graph, prepared, on_rows=on_rows, **options)
-        del prepared
+        outputs = pipeline.infer_prepared(graph, prepare, on_rows=on_rows, **options)
         if isinstance(data, Dataset):
             rows = original_ids(graph) if data.level == "node" else torch.arange(len(data.labels))
             ids = pl.Series("id", rows.numpy())
@@ -123,8 +126,8 @@ def predict(
             outputs = Outputs(*(None if x is None else x[data.table_order] for x in outputs))  # type: ignore[arg-type]
         columns = _columns(pipeline, ids, outputs)
         if out is not None:
-            update(done, f"writing {out}")
-            notes += write_predictions(out, columns, escape_formulas=escape_formulas)
+            update(graph.num_nodes(), "writing")
+            notes.extend(write_predictions(out, columns, escape_formulas=escape_formulas))
     return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
 
 

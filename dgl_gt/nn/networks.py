@@ -1,6 +1,6 @@
-"""Whole models: a body that embeds the nodes, an optional readout, and a head."""
+"""Whole models: a stem and a body that embed the nodes, an optional readout, and a head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -39,18 +39,27 @@ class Network(nn.Module):
         """Whether all parts are this package's. Others may not allow for blocks, and so run at once."""
         return all(type(part).__module__.startswith(("dgl_gt.", "torch.")) for part in self.modules())
 
-    def body(self, structure: Structure, x: Tensor) -> Tensor:
-        """The nodes' embeddings, ``[N, hidden]``."""
+    def stem(self, structure: Structure, x: Tensor) -> Tensor:
+        """The steps that read the features."""
+        return x
+
+    def body(self, structure: Structure, h: Tensor) -> Tensor:
+        """The nodes' embeddings ``[N, hidden]``, from what ``stem`` gave."""
         raise NotImplementedError
 
-    def embed(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
-        """What the head reads: ``hidden`` numbers a node, or a graph."""
+    def embed(self, graph: DGLGraph | Structure, x: Tensor | Callable[[], Tensor]) -> Tensor:
+        """What the head reads: ``hidden`` numbers a node, or a graph.
+
+        Features that come from a function are freed once ``stem`` has read them.
+        """
         structure = structure_of(graph)
-        if x.shape != (structure.num_nodes, self.in_feats):
+        h = x() if callable(x) else x
+        if h.shape != (structure.num_nodes, self.in_feats):
             expected = [structure.num_nodes, self.in_feats]
-            raise ValueError(f"features must be {expected}: a row a node, in_feats wide. Got {list(x.shape)}.")
-        nodes = self.body(structure, x)
-        return nodes if self.readout is None else self.readout(structure, nodes)
+            raise ValueError(f"features must be {expected}: a row a node, in_feats wide. Got {list(h.shape)}.")
+        h = self.stem(structure, h)
+        h = self.body(structure, h)
+        return h if self.readout is None else self.readout(structure, h)
 
     def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
         return self.head(self.embed(graph, x))
@@ -63,8 +72,8 @@ class FilterNetwork(Network):
         super().__init__(in_feats, stack.width, out_feats, readout)
         self.stack, self.whole_width = stack, stack.whole_width
 
-    def body(self, structure: Structure, x: Tensor) -> Tensor:
-        return self.stack(structure, x)
+    def body(self, structure: Structure, h: Tensor) -> Tensor:
+        return self.stack(structure, h)
 
 
 class TransformerBlock(nn.Module):
@@ -122,13 +131,12 @@ class GraphTransformer(Network):
         attention_width = max(block.attention.whole_width for block in blocks)
         self.whole_width = max(hidden + attention_width, getattr(encoding, "whole_width", 0))
 
-    def body(self, structure: Structure, x: Tensor) -> Tensor:
-        h = self._input(structure, x)
+    def body(self, structure: Structure, h: Tensor) -> Tensor:
         for block in self.blocks:
             h = block(structure, h)
         return structure.map_rows(lambda rows: self.norm(rows_of(h, rows)), overwrite=h)
 
-    def _input(self, structure: Structure, x: Tensor) -> Tensor:
+    def stem(self, structure: Structure, x: Tensor) -> Tensor:
         graph = structure if isinstance(self.encoding, GNNEncoding) or self.encoding is None else structure.graph
         encoded = None if self.encoding is None else _residual_stream(self.encoding(graph, x))
 
@@ -156,9 +164,11 @@ class Exphormer(Network):
         self.blocks = nn.ModuleList(TransformerBlock(each, ffn_hidden, dropout, pre_norm=False) for each in attention)
         self.whole_width = hidden + attention[0].whole_width
 
-    def body(self, structure: Structure, x: Tensor) -> Tensor:
+    def stem(self, structure: Structure, x: Tensor) -> Tensor:
         virtual = self.virtual.expand(len(structure.sizes), -1)
-        h = torch.cat([structure.map_rows(lambda rows: _residual_stream(self.input(rows_of(x, rows)))), virtual])
+        return torch.cat([structure.map_rows(lambda rows: _residual_stream(self.input(rows_of(x, rows)))), virtual])
+
+    def body(self, structure: Structure, h: Tensor) -> Tensor:
         for block in self.blocks:
             h = block(structure, h)
         return h[: structure.num_nodes]

@@ -17,11 +17,20 @@ Metric = Literal["accuracy", "roc-auc", "average-precision", "rmse", "mae"]
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Disjoint int64 indices of nodes, or of graphs in a graph-level set."""
+    """Disjoint int64 indices of nodes, or of graphs in a graph-level set. Boolean masks are converted."""
 
     train: Tensor
     val: Tensor
     test: Tensor
+
+    def __post_init__(self) -> None:
+        for name in ("train", "val", "test"):
+            part = torch.as_tensor(getattr(self, name)).cpu()
+            if part.ndim != 1 or (part.is_floating_point() and len(part)):
+                raise ValueError(
+                    f"a split's {name} must be flat indices or a mask, got {part.dtype} {list(part.shape)}."
+                )
+            object.__setattr__(self, name, part.nonzero()[:, 0] if part.dtype == torch.bool else part.long())
 
 
 @dataclass(frozen=True, eq=False)

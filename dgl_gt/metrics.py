@@ -17,10 +17,10 @@ def higher_is_better(metric: Metric) -> bool:
 
 def loss(task: Task, outputs: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
     """The mean cross-entropy, or for regression the mean squared error."""
-    outputs = outputs.float()
+    outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
     if task in ("binary", "multiclass"):
         return F.cross_entropy(outputs, labels, class_weights, ignore_index=-1)
-    known = ~labels.isnan()
+    known, labels = ~labels.isnan(), labels.to(outputs.dtype)
     if task == "regression":
         return F.mse_loss(outputs[known], labels[known])
     return F.binary_cross_entropy_with_logits(outputs, labels.nan_to_num(), pos_weight=class_weights, reduction="none")[

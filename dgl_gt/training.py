@@ -127,7 +127,7 @@ def fit(
             if not math.isfinite(losses[-1] + norm.item()):
                 raise FloatingPointError(
                     f"the loss or its gradient is not finite in epoch {epoch} (loss {losses[-1]:g}). "
-                    f"Lower lr (now {schedule.lr:g}), and check the features and labels for extreme values."
+                    f"Lower lr (now {schedule.lr:g}), and check features, labels and edge weights for extreme values."
                 )
             optimizer.step()
         return sum(losses) / len(losses)

@@ -16,6 +16,8 @@ def check_types(parameters: Mapping[str, inspect.Parameter], options: Mapping[st
         is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
         allowed = typing.get_args(annotation) if is_union else (annotation,)
         fits = type(value) in allowed or (type(value) is int and float in allowed)
+        if type(value) is int and abs(value) >= (limit := 2**63 if name == "seed" else 2**31):
+            raise ValueError(f"{name} must be below {limit:,}, got {value}.")
         if not fits and all(kind in _PLAIN for kind in allowed):
             raise ValueError(f"{name} must be {' or '.join(_PLAIN[kind] for kind in allowed)}, got {value!r}.")
 

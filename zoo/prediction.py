@@ -56,16 +56,15 @@ def evaluate(
     pipeline = _open(saved, data, device, options)
     scored, notes = matched(pipeline.description, data, labels=True)
     run = pipeline.description.run
-    split, same = run.get("settings", {}).get("split", "given"), run.get("fingerprint") == fingerprint(scored)
+    split = run.get("settings", {}).get("split", "given")
+    same = run.get("fingerprint") == fingerprint(scored, split)
     if part == "auto":
         part = "test" if same else "all"
-        if not same and scored.name == run.get("dataset"):
-            notes.append(
-                "The nodes or labels are not the run's, so all labelled rows are scored, also any it trained on."
-            )
+    if not same and scored.name == run.get("dataset"):
+        notes.append("The nodes, labels or split are not the run's, so the score may include rows that it trained on.")
     if part == "test":
-        if split == "given" or not (same or split.startswith("official")):
-            cause = "its split was given in Python" if same else "the nodes or labels differ from the run's"
+        if split == "given" or not (same or (split.startswith("official") and scored.splits)):
+            cause = "its split was given in Python" if same else "the nodes, labels or split differ from the run's"
             raise ValueError(
                 f"the run's test part cannot be found again: {cause}. Use the part 'all' on held-out labels."
             )
@@ -98,7 +97,7 @@ def predict(
     from dgl_gt_datasets.tables import check_output_path, write_predictions
 
     if out is not None:
-        check_output_path(out)
+        check_output_path(out, inputs=() if isinstance(data, Dataset) else data.paths)
     pipeline = _open(saved, data, device, options)
     with progress_bar("predicting", skeleton_of(data).graph.num_nodes(), progress) as update:
         graph, notes, done = skeleton_of(data).graph, [], 0

@@ -11,10 +11,14 @@ from torch import Tensor
 
 from dgl_gt import Dataset, Split
 from dgl_gt.graph.build import graph_sizes, offsets_of, ranges
+from dgl_gt.graph.structure import structure_of
+from dgl_gt.ops import propagate
 from dgl_gt.sampling import sample_nodes
 from dgl_gt.splits import make_split
 from dgl_gt.strata import generator
 from zoo.settings import Settings
+
+_NEIGHBORS = 20_000  # unlabelled ones that may join a sample, or as many as it has nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +99,22 @@ class Protocol:
     def training(self, sample: Selection) -> Selection:
         """The training graph: the sample, or everything around its labels."""
         if self.settings.train_graph == "sample":
-            return sample
+            return self._with_unlabelled_neighbors(sample) if self._whole else sample
         return Selection(
             torch.arange(len(self.data.features)) if self._whole else self._nodes_of(sample.rows), sample.rows
         )
+
+    def _with_unlabelled_neighbors(self, sample: Selection) -> Selection:
+        """Where few nodes have labels, few edges join them. So neighbours in no part of the split come along."""
+        free = ~self.data.labelled
+        free[torch.cat([self.split.train, self.split.val, self.split.test])] = False
+        if not free.any():
+            return sample
+        chosen = torch.zeros(len(free)).index_fill(0, sample.nodes, 1)
+        near = (free & (propagate(structure_of(self.data.graph).adjacency("undirected"), chosen) > 0)).nonzero()[:, 0]
+        order = generator(self.settings.seed, "neighbors").permutation(len(near))
+        near = near[order[: max(len(sample.nodes), _NEIGHBORS)]]
+        return Selection(torch.cat([sample.nodes, near]).sort().values, sample.rows)
 
     def validation(self) -> Selection:
         """Under ``paper``, the validation part at the training fraction."""
@@ -108,6 +124,8 @@ class Protocol:
 
     def test(self, fraction: float = 1.0) -> Selection:
         """The test part. Below 1, a uniform sample of it, or under ``full`` of the whole graph."""
+        if not len(self.split.test):
+            raise ValueError("the split has no test part. Mark some rows as test, or evaluate the part 'all'.")
         return self._scored(self.split.test, fraction)
 
     def _scored(self, rows: Tensor, fraction: float) -> Selection:

@@ -18,6 +18,8 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        if self.path.is_file():
+            raise NotADirectoryError(f"{path} is a file. A run needs a folder to write to.")
         self.path.mkdir(parents=True, exist_ok=True)
         status = None
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

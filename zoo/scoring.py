@@ -23,8 +23,11 @@ def report(data: Dataset, outputs: Tensor) -> dict[str, Any]:
     return result
 
 
-def fingerprint(data: Dataset) -> str:
-    """A hash of the nodes' keys and the labels: all that a split depends on."""
+def fingerprint(data: Dataset, split: str) -> str:
+    """A hash of all that this kind of split depends on."""
     digest = hashlib.sha256(node_keys(data.graph).numpy().tobytes())
     digest.update(data.labels.nan_to_num().numpy().tobytes())
+    for each in data.splits if split.startswith("official") else ():
+        for part in (each.train, each.val, each.test):
+            digest.update(part.sort().values.numpy().tobytes() + b"|")
     return digest.hexdigest()[:32]

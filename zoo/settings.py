@@ -43,6 +43,9 @@ class Settings(Schedule):
         check_choice("sampler", self.sampler, SAMPLERS)
         check_choice("precision", self.precision, PRECISIONS)
         check_counts(least=0, seed=self.seed)
+        check_counts(
+            **{name: size for name in ("num_nodes", "max_part_nodes") if (size := getattr(self, name)) is not None}
+        )
         if self.num_nodes is not None and self.fraction != 1:
             raise ValueError("give the sample's size as fraction or as num_nodes, not both.")
         check_fraction(self.fraction)
@@ -71,7 +74,7 @@ def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "dropout": 0.1 if graphs else 0.3,
     }
     if data.name == "tables":  # labels may be few and classes rare
-        defaults["split"] = "official" if data.splits else "stratified"
+        defaults["split"] = "official" if data.splits else "stratified" if full else "random"
     if isinstance(epochs := given.get("epochs", defaults["epochs"]), int):
         defaults["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
     return defaults
@@ -92,6 +95,8 @@ def resolve(
     if data.level == "node" and merged["readout"] is not None:
         raise ValueError(f"{data.name} labels nodes, so it takes no readout, got {merged['readout']!r}.")
     merged["seed"] = settings.seed
+    if data.level == "graph" and registry.takes_any_option(model):
+        given["readout"] = merged["readout"]
     own = {
         name: value for name, value in merged.items() if name in accepted or (name in given and name not in _SETTINGS)
     }

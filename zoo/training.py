@@ -154,7 +154,11 @@ class _Trainer:
             pipeline.description,
             tables=None if encoding is None else encoding.to_json(),
             mean_degree=(degree_summary(data.graph) if self.settings.context else train_graph)["mean_degree"],
-            run={"dataset": data.name, "fingerprint": fingerprint(data), "settings": dataclasses.asdict(self.settings)},
+            run={
+                "dataset": data.name,
+                "fingerprint": fingerprint(data, self.settings.split),
+                "settings": dataclasses.asdict(self.settings),
+            },
         )
         self.facts: dict[str, Any] = {
             "dataset": data.name,
@@ -172,7 +176,7 @@ class _Trainer:
 
     def _validate(self) -> Validation:
         part, outputs = self.validation, self._outputs(self.validation)
-        loss = float(metrics.loss(part.task, outputs, part.labels))
+        loss = float(metrics.loss(part.task, outputs.double(), part.labels))
         return Validation(metrics.score(part.task, part.metric, outputs, part.labels), loss)
 
     def _record(self, status: str, test: dict[str, Any] | None = None) -> dict[str, Any]:

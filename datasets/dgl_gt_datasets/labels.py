@@ -88,9 +88,21 @@ def distinct_classes(values: np.ndarray, missing: np.ndarray | None = None) -> L
 def label_columns(values: np.ndarray, task: Task, names: Sequence[str] = ()) -> Labels:
     """``multilabel`` or ``regression`` targets, ``[n]`` or ``[n, C]``, with NaN where missing."""
     with np.errstate(over="ignore"):
-        columns = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+        exact = (values[:, None] if values.ndim == 1 else values).astype(np.float64)
+        columns = exact.astype(np.float32)
     if np.isinf(columns).any():
         raise ValueError(f"labels must be finite, or NaN where missing, but {np.isinf(columns).sum()} are infinite.")
+    for given, kept in zip(exact.T, columns.T, strict=True):
+        known = ~np.isnan(given)
+        if (
+            known.any()
+            and np.abs(given - kept)[known].max() > 0.01 * (spread := given[known].std()) > 0
+            and np.ptp(given[known])
+        ):
+            raise ValueError(
+                f"labels near {given[known].mean():.10g} that vary by only {spread:.3g} do not fit in float32. "
+                "Subtract a constant from them."
+            )
     if task == "multilabel":
         check_range(np.nan_to_num(columns), 0, 1, "multi-label values")
     if names and len(names) != columns.shape[1]:

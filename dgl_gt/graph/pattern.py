@@ -88,7 +88,8 @@ class Pattern:
         if self._origin is not None and (origin := self._origin()) is not None:
             return origin
         if self._transposed is None:
-            self._transposed = _transpose(self)
+            with torch.inference_mode(False):  # what inference derives must also serve training
+                self._transposed = _transpose(self)
             self._transposed._origin = weakref.ref(self)  # weak, so that dropping a graph frees both at once
         return self._transposed
 
@@ -97,7 +98,8 @@ class Pattern:
         if device == self.indptr.device:
             return self
         if device not in self._copies:
-            moved = {name: getattr(self, name).to(device) for name in ("indptr", *self._pair_fields())}
+            with torch.inference_mode(False):
+                moved = {name: getattr(self, name).to(device) for name in ("indptr", *self._pair_fields())}
             self._copies[device] = replace(self, **moved)
         return self._copies[device]
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from dgl_gt._dgl import DGLGraph
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
-from dgl_gt.ops.operands import check_dropout, needs_gradient, packed_rows, sweeps
+from dgl_gt.ops.operands import Sweeps, check_dropout, needs_gradient, packed_rows, sweeps
+from dgl_gt.tracing import untraced
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor indptr, Tensor indices, Tensor? kinds, "
@@ -64,7 +65,14 @@ def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ..
 torch.library.register_autograd("dgl_gt::sparse_attention", _differentiate, setup_context=_save)
 
 
-def _check(pattern: Pattern, q: Tensor, k: Tensor, v: Tensor, kind_scale: Tensor | None) -> None:
+@untraced
+def _checked(
+    graph: DGLGraph | Pattern, q: Tensor, k: Tensor, v: Tensor, kind_scale: Tensor | None, dropout: float, clamp: float
+) -> Sweeps:
+    check_dropout(dropout)
+    if not clamp > 0:
+        raise ValueError(f"clamp must be positive, got {clamp}.")
+    pattern, _ = found = sweeps(graph, q.device, needs_gradient(q, k, v, kind_scale))
     if q.ndim != 3 or len(q) != pattern.num_rows or not k.shape == v.shape == (pattern.num_cols, *q.shape[1:]):
         raise ValueError(
             f"q must be [{pattern.num_rows}, H, D], and k and v [{pattern.num_cols}, H, D], a row a node. "
@@ -73,13 +81,14 @@ def _check(pattern: Pattern, q: Tensor, k: Tensor, v: Tensor, kind_scale: Tensor
     if 0 in q.shape[1:]:
         raise ValueError(f"attention needs at least one head of width one, got q of shape {list(q.shape)}.")
     if not (q.is_floating_point() and q.dtype == k.dtype == v.dtype and q.device == k.device == v.device):
-        found = ", ".join(f"{x.dtype} on {x.device}" for x in (q, k, v))
-        raise ValueError(f"q, k and v must share one float type and one device, got {found}.")
+        types = ", ".join(f"{x.dtype} on {x.device}" for x in (q, k, v))
+        raise ValueError(f"q, k and v must share one float type and one device, got {types}.")
     if kind_scale is not None:
         if pattern.kinds is None:
             raise ValueError("kind_scale needs a Pattern with kinds, such as Structure.interactions gives.")
         if kind_scale.shape[1:] != q.shape[1:] or len(kind_scale) < pattern.num_kinds:
             raise ValueError(f"kind_scale must be {[pattern.num_kinds, *q.shape[1:]]}, got {list(kind_scale.shape)}.")
+    return found
 
 
 def sparse_attention(
@@ -103,14 +112,10 @@ def sparse_attention(
         kind_scale: ``[kinds, H, D]``. Each product ``q_ic k_jc`` is multiplied by the entry of the pair's kind.
         clamp: scores are limited to ``[-clamp, clamp]``.
     """
-    check_dropout(dropout)
-    if not clamp > 0:
-        raise ValueError(f"clamp must be positive, got {clamp}.")
     device = q.device
-    rows, columns = sweeps(graph, device, needs_gradient(q, k, v, kind_scale))
     if torch.is_autocast_enabled(device.type) and q.dtype != torch.float64:
         q, k, v = (x.to(torch.get_autocast_dtype(device.type)) for x in (q, k, v))
-    _check(rows, q, k, v, kind_scale)
+    rows, columns = _checked(graph, q, k, v, kind_scale, dropout, clamp)
     seed = (
         torch.randint(2**31 - 1, (1,), device=device) if dropout else torch.zeros(1, dtype=torch.int64, device=device)
     )

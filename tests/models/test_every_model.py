@@ -166,3 +166,13 @@ def test_torch_compile(name, awkward_graph):
         close(got, wanted)
         for a, b in zip(*(torch.autograd.grad(y.mean(), list(model.parameters())) for y in (got, wanted)), strict=True):
             close(a, b)
+
+
+@every_model
+def test_trains_after_a_pass_in_inference_mode(name, options, awkward_graph):
+    model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
+    with torch.inference_mode():
+        first = model(graph, x)
+    second = model(graph, x)
+    second.sum().backward()
+    close(second.detach(), first)

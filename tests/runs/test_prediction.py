@@ -152,3 +152,18 @@ def test_prediction_reads_neither_labels_nor_the_split(frames):
     pipeline = zoo.train(datasets.read_tables(nodes, frames[1]), "mlp", epochs=60).pipeline
     later = pipeline.read_tables(nodes.with_columns(label=pl.lit("TBD"), split=pl.lit("new")), frames[1], labels=False)
     assert (zoo.predict(pipeline, later).table["prediction"] - nodes["label"]).abs().mean() < 20
+
+
+def test_predictions_never_replace_an_input(trained):
+    pipeline, nodes = zoo.load(trained[0]), trained[0] / "nodes.csv"
+    with pytest.raises(ValueError, match="would change the input"):
+        zoo.predict(pipeline, pipeline.read_tables(nodes, trained[0] / "edges.csv"), nodes)
+
+
+def test_a_redrawn_split_column_is_noticed(frames):
+    first, second = (frames[0].with_columns(split=pl.Series(["train", "val", "test"] * 200).shuffle(s)) for s in (0, 1))
+    pipeline = zoo.train(datasets.read_tables(first, frames[1]), "mlp", epochs=2).pipeline
+    assert [zoo.evaluate(pipeline, pipeline.read_tables(n, frames[1]))["part"] for n in (first, second)] == [
+        "test",
+        "all",
+    ]

@@ -190,7 +190,7 @@ def test_scores_match_ogbs_evaluators_and_scikit_learn():
         assert metrics.score(task, metric, outputs, labels) == pytest.approx(expected)
     outputs, labels = torch.randn(80, 3), torch.randint(-1, 3, (80,))
     known = labels >= 0
-    expected = sklearn.metrics.precision_recall_fscore_support(labels[known], outputs.argmax(1)[known])
+    expected = sklearn.metrics.precision_recall_fscore_support(labels[known], outputs.argmax(1)[known], average=None)
     figures = [
         [row[key] for row in metrics.per_class(outputs, labels, ())] for key in ("precision", "recall", "f1", "support")
     ]
@@ -236,3 +236,17 @@ def test_auto_sampler_walks_only_where_neighbours_differ(digits):
     walked, plain = (sample(shuffled, fraction=0.1, sampler=name) for name in ("auto", "stratified"))
     assert torch.equal(walked.labels.bincount(), plain.labels.bincount())
     assert walked.graph.num_edges() > 2 * plain.graph.num_edges()
+
+
+def test_unlabelled_neighbours_join_a_sample_of_few_labels(digits):
+    data = replace(digits, labels=digits.labels.masked_fill(torch.arange(1797) % 20 > 0, -1))
+    protocol = Protocol(data, Settings(split="stratified"))
+    labelled = protocol.sample().nodes
+    around = {node for node in data.graph.in_edges(labelled)[0].tolist() if node % 20}
+    assert set(protocol.training(protocol.sample()).nodes.tolist()) == around | set(labelled.tolist())
+
+
+def test_masks_are_a_split_and_labels_beyond_float32_are_refused():
+    assert Split(np.array([True, False, True]), np.array([1]), []).train.tolist() == [0, 2]
+    with pytest.raises(ValueError, match="Subtract a constant"):
+        datasets.from_graph(make_graph([], [], 3), 1.7e9 + np.array([0.5, 8, 16]))

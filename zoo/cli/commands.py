@@ -142,10 +142,8 @@ def predict(
     module: shared.Module = None,
 ) -> None:
     """Write a saved model's prediction for every node, or every graph."""
-    from dgl_gt_datasets.tables import check_output_path
     from zoo.matching import pipeline_of
 
-    check_output_path(out, inputs=[path for path in (data.nodes, data.edges) if path is not None])
     import_models(module)
     pipeline = pipeline_of(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)

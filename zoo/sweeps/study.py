@@ -14,7 +14,6 @@ import torch
 from dgl_gt import Dataset
 from dgl_gt.choices import check_choice
 from zoo import registry
-from zoo.doctor import versions
 from zoo.presets import preset_options
 from zoo.settings import Settings, resolve
 from zoo.sweeps.user_code import UserCode, builder_of
@@ -126,10 +125,9 @@ def plan(
     data: Dataset, fingerprint: str, given: Mapping[str, Mapping[str, Any]], seeds: list[int], fractions: list[float]
 ) -> list[Planned]:
     """Every run, seed after seed and small before large, so that an unfinished sweep already shows a whole picture."""
-    release = versions()["dgl-gt"]
     code = {model: UserCode(builder).fingerprint for model in given if (builder := builder_of(model)) is not None}
     runs = [
-        _planned(data, model, {**options, "seed": seed, "fraction": fraction}, fingerprint, release, code.get(model))
+        _planned(data, model, {**options, "seed": seed, "fraction": fraction}, fingerprint, code.get(model))
         for seed in seeds
         for fraction in fractions
         for model, options in given.items()
@@ -148,7 +146,7 @@ def plan(
 
 
 def _planned(
-    data: Dataset, model: str, given: dict[str, Any], fingerprint: str, release: str, code: str | None
+    data: Dataset, model: str, given: dict[str, Any], fingerprint: str, code: str | None
 ) -> Planned:
     settings, own = resolve(data, model, None, given)
     parameters = {key: p for key, p in registry.parameters_of(model).items() if key not in ("in_feats", "out_feats")}
@@ -157,7 +155,7 @@ def _planned(
         raise ValueError(f"{model} needs {' and '.join(missing)}. Set it as an option.")
     resolved = dataclasses.asdict(settings)
     del resolved["max_hours"]  # it only refuses work, and raising it must not undo what is done
-    identity = {"dgl-gt": release, "data": fingerprint, "model": model, "code": code}
+    identity = {"data": fingerprint, "model": model, "code": code}
     try:
         text = json.dumps({**identity, "options": options, "settings": resolved}, sort_keys=True)
     except TypeError as error:

@@ -1,7 +1,9 @@
 """Reading a node table and an edge table."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -31,6 +33,7 @@ class Tables:
         row_ids: the id of each prediction: ``ids``, or the graph ids of a graph-level set.
         table_order: ``predictions[table_order]`` is in the order of the node table.
         notes: what was inferred or left out, for the user.
+        paths: the files and folders that were read.
     """
 
     skeleton: Dataset
@@ -38,6 +41,7 @@ class Tables:
     row_ids: pl.Series
     table_order: Tensor
     notes: list[str]
+    paths: tuple[Path, ...]
     _table: Table | None
     _roles: Roles
     _nodes: Nodes
@@ -208,6 +212,7 @@ def read_tables(
         row_ids.alias(roles.graph or roles.edge_graph or roles.id or id),
         torch.from_numpy(order.table_order()),
         notes + graph_notes,
+        tuple(Path(each).expanduser().absolute() for each in (nodes, edges) if isinstance(each, str | os.PathLike)),
         table,
         roles,
         order,

@@ -25,6 +25,7 @@ ABLATIONS = [{}, {"context": False}, {"sampler": "uniform"}, {"sampler": "random
 
 WHOLE = {"train_graph": "whole", "residual": True}
 OFFICIAL = {**WHOLE, "split": "official", "validate_every": 5}
+DEEP = {**OFFICIAL, "num_layers": 10, "hidden": 32, "epochs": 800, "lr": 0.01, "dropout": 0.2, "probes": 1}
 # Every model gets each trial, less the options that it does not have. Then the number of seeds that choose.
 TRIALS = {
     "arxiv-year": (
@@ -44,28 +45,10 @@ TRIALS = {
     ),
     "minesweeper": (
         [
-            {**OFFICIAL, "num_layers": 4, "hidden": 32, "epochs": 500, "lr": 0.01, "dropout": 0.1, "probes": 1},
-            {
-                **OFFICIAL,
-                "num_layers": 10,
-                "hidden": 32,
-                "epochs": 800,
-                "lr": 0.01,
-                "dropout": 0.2,
-                "probes": 1,
-                "context_hops": 0,
-                "context_feature_hops": 1,
-            },
-            {
-                **OFFICIAL,
-                "num_layers": 10,
-                "hidden": 32,
-                "epochs": 800,
-                "lr": 0.01,
-                "dropout": 0.2,
-                "probes": 1,
-                "context": False,
-            },
+            {**DEEP, "num_layers": 4, "epochs": 500, "dropout": 0.1},
+            {**DEEP, "context_hops": 0, "context_feature_hops": 1},
+            {**DEEP, "context": False},
+            {**DEEP, "context": False, "probe_mean": 100.0, "epochs": 1200},
         ],
         1,
     ),
@@ -82,6 +65,7 @@ TRIALS = {
             {**OFFICIAL, "epochs": 150},
             {**OFFICIAL, "epochs": 150, "context_components": 256, "dropout": 0.5},
             {**OFFICIAL, "epochs": 150, "context_components": 256, "dropout": 0.5, "residual": False, "hidden": 128},
+            {**OFFICIAL, "epochs": 100, "context_components": 1000, "dropout": 0.5, "probe_mean": 100.0},
         ],
         3,
     ),
@@ -127,7 +111,7 @@ def ablation(name, model):
 
 def tune(name, model):
     trials, seeds = TRIALS[name]
-    missing = {"residual", "probes"} - set(registry.parameters_of(model))
+    missing = {"residual", "probes", "probe_mean"} - set(registry.parameters_of(model))
     for trial in trials:
         options = {key: value for key, value in trial.items() if key not in missing}
         show(name, model, options, runs(name, model, seeds, **options), "val")

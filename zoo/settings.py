@@ -56,6 +56,7 @@ class Settings(Schedule):
             )
 
 
+_SMALL = 50_000  # nodes, up to which wide context features cost little memory
 _SETTINGS = inspect.signature(Settings).parameters
 
 
@@ -67,7 +68,7 @@ def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "readout": "mean" if graphs else None,
         "context": full,
         "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
-        "context_components": 16 if data.directed else 32,
+        "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
         "sampler": "auto" if full else "uniform",
         "epochs": 30 if graphs else 100,
         "lr": 2e-3 if graphs else 5e-3,

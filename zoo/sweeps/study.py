@@ -145,9 +145,7 @@ def plan(
     return runs
 
 
-def _planned(
-    data: Dataset, model: str, given: dict[str, Any], fingerprint: str, code: str | None
-) -> Planned:
+def _planned(data: Dataset, model: str, given: dict[str, Any], fingerprint: str, code: str | None) -> Planned:
     settings, own = resolve(data, model, None, given)
     parameters = {key: p for key, p in registry.parameters_of(model).items() if key not in ("in_feats", "out_feats")}
     options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **own}

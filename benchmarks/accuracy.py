@@ -123,7 +123,7 @@ def best(name, model):
 
 JOBS = {
     "defaults": (defaults, FRACTIONS),
-    "ablation": (ablation, [*FRACTIONS, "digits"]),
+    "ablation": (ablation, ["twitch-de", "amherst41", "minesweeper", "digits"]),
     "tune": (tune, TRIALS),
     "best": (best, TRIALS),
 }

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import dgl_gt_datasets as datasets
 import zoo
-from dgl_gt.files import write_text
-from zoo import registry
-from zoo.settings import resolve
+from dgl_gt._runtime.files import write_text
+from zoo.models import registry
+from zoo.runs.settings import resolve
 
 MODELS = ["sgt-rpearl", "gcn", "mlp"]
 FRACTIONS = {"arxiv-year": 0.1, "twitch-de": 0.2, "amherst41": 0.2, "minesweeper": 0.2, "reddit-binary": 0.25}

@@ -10,7 +10,7 @@ from measure import peak_bytes, seconds
 
 import dgl_gt_datasets as datasets
 import zoo
-from dgl_gt.devices import resolve_device
+from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph import make_graph
 from dgl_gt.inference import infer
 from dgl_gt.splits import make_split

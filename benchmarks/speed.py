@@ -21,7 +21,7 @@ from peers import PyG, StockDGL, rewrite
 
 import dgl_gt
 import zoo
-from dgl_gt.devices import resolve_device
+from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph import khop, structure_of
 from dgl_gt.graph.structure import flows_of
 from dgl_gt.ops import sparse_attention

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.choices import check_choice
-from dgl_gt.dataset import Dataset
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.dataset import Dataset
+from dgl_gt.data.strata import generator, ranks_within, strata_of
 from dgl_gt.graph.build import graph_sizes, owners_of
 from dgl_gt.graph.structure import structure_of
-from dgl_gt.strata import generator, ranks_within, strata_of
 from dgl_gt.summary import homophily
 
 SAMPLERS = ("uniform", "stratified", "random-walk", "stratified-walk", "auto")

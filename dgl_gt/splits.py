@@ -5,8 +5,8 @@ import re
 import numpy as np
 import torch
 
-from dgl_gt.dataset import Dataset, Split
-from dgl_gt.strata import generator, ranks_within, strata_of
+from dgl_gt.data.dataset import Dataset, Split
+from dgl_gt.data.strata import generator, ranks_within, strata_of
 
 SPLITS = ("random", "stratified", "official", "official:K", "kfold:K", "kfold:K/N")
 _TRAIN, _VAL, _TEST, _NO_PART = range(4)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.dataset import Dataset
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.dataset import Dataset
 from dgl_gt.graph.structure import Flow, Structure, structure_of
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from zoo import registry
 from zoo.cli import app
+from zoo.models import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "docs/models.md", "docs/training.md", "docs/prediction.md"]

@@ -7,20 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from zoo.checkpoint import load, save
-    from zoo.pipeline import Pipeline
-    from zoo.prediction import evaluate, predict
-    from zoo.registry import build, config, names, register
+    from zoo.models.registry import build, config, names, register
+    from zoo.runs.checkpoint import load, save
+    from zoo.runs.pipeline import Pipeline
+    from zoo.runs.prediction import evaluate, predict
+    from zoo.runs.training import Run, train
     from zoo.sweeps.driver import sweep
-    from zoo.training import Run, train
 
 _MODULES = {
-    "checkpoint": ("load", "save"),
-    "pipeline": ("Pipeline",),
-    "prediction": ("evaluate", "predict"),
-    "registry": ("build", "config", "names", "register"),
+    "runs.checkpoint": ("load", "save"),
+    "runs.pipeline": ("Pipeline",),
+    "runs.prediction": ("evaluate", "predict"),
+    "models.registry": ("build", "config", "names", "register"),
     "sweeps.driver": ("sweep",),
-    "training": ("Run", "train"),
+    "runs.training": ("Run", "train"),
 }
 
 __all__ = [

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import platformdirs
 
-from dgl_gt.files import atomic_path
+from dgl_gt._runtime.files import atomic_path
 from dgl_gt_datasets.reading import DamagedFileError
 
 _CONNECT_SECONDS, _READ_SECONDS = 4, 30

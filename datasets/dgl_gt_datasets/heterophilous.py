@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from dgl_gt import Dataset
-from dgl_gt.dataset import Metric
+from dgl_gt.data.dataset import Metric
 from dgl_gt.graph.build import make_graph
 from dgl_gt_datasets.arrays import both_ways, checked_split, dense_features
 from dgl_gt_datasets.downloads import Remote, fetch

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dgl_gt import Dataset, DGLGraph, Split
-from dgl_gt.choices import check_choice
-from dgl_gt.dataset import Level, Metric, Task
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt_datasets.arrays import check_range, constant_features
 
 METRICS: dict[Task, tuple[Metric, ...]] = {  # the default comes first

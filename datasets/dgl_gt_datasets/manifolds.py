@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from dgl_gt import Dataset
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt.data.strata import generator
 from dgl_gt.manifold import Manifold, Sphere, Torus, bandwidth_for_degree, kernel_graph
-from dgl_gt.nn.layers import check_counts
-from dgl_gt.strata import generator
 from dgl_gt_datasets.arrays import dense_features
 from dgl_gt_datasets.labels import class_indices
 

@@ -13,8 +13,8 @@ import numpy as np
 from torch import Tensor
 
 from dgl_gt import Dataset, DGLGraph, Split
-from dgl_gt._dgl import without_version_check
-from dgl_gt.dataset import Metric
+from dgl_gt._runtime.dgl_import import without_version_check
+from dgl_gt.data.dataset import Metric
 from dgl_gt.graph.build import make_graph
 from dgl_gt_datasets.arrays import both_ways, check_range, check_rows, checked_split, dense_features, one_hot
 from dgl_gt_datasets.downloads import Remote, fetch, locate

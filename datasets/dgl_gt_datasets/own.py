@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_gt import Dataset, DGLGraph, Split
-from dgl_gt.dataset import Level, Metric, Task
+from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt.graph.build import edge_weights, graph_sizes, make_graph, node_keys
 from dgl_gt_datasets.arrays import check_range, checked_split, dense_features, is_symmetric
 from dgl_gt_datasets.labels import encode_labels

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dgl_gt import Dataset
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
 from dgl_gt_datasets import heterophilous, linkx, ogb, tu, twitch
 from dgl_gt_datasets.arrays import constant_features
 from dgl_gt_datasets.downloads import data_root

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dgl_gt import Dataset
+from dgl_gt.data.strata import generator
 from dgl_gt.graph.build import make_graph
-from dgl_gt.strata import generator
 from dgl_gt_datasets.arrays import both_ways, dense_features
 from dgl_gt_datasets.labels import class_indices
 

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph, dgl
+from dgl_gt._runtime.dgl_import import DGLGraph, dgl
 
 
 def offsets_of(sizes: Tensor) -> Tensor:

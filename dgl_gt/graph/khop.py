@@ -5,10 +5,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime.jit import kernel, thread_count
 from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.hashing import hash_keys
 from dgl_gt.graph.pattern import ALL, Pattern
-from dgl_gt.jit import kernel, thread_count
 from dgl_gt.memory import available_bytes, format_bytes
 
 _BYTES_A_PAIR = 8  # an index, and another in the transpose that the backward pass reads

@@ -9,14 +9,14 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph import khop
 from dgl_gt.graph.blocks import AtOnce, InBlocks, RowSource
 from dgl_gt.graph.build import check_weights, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
 from dgl_gt.graph.expander import EdgeKind, expander_pattern, interaction_pattern
 from dgl_gt.graph.pattern import ALL, Pattern
-from dgl_gt.tracing import untraced
 
 T = TypeVar("T")
 

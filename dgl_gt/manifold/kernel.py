@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph import Pattern, make_graph, structure_of
 from dgl_gt.manifold.checks import check_memory, check_positive, check_values
 from dgl_gt.manifold.spaces import Manifold
-from dgl_gt.nn.layers import check_counts
 from dgl_gt.ops import propagate
 
 CUTOFF = 4.0  # in bandwidths. There the kernel has fallen to exp(-4) of its peak.

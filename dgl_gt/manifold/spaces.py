@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt.data.strata import generator
 from dgl_gt.manifold.checks import check_memory, check_positive
-from dgl_gt.nn.layers import check_counts
-from dgl_gt.strata import generator
 
 _MAX_HARMONIC = 80  # SciPy's Legendre functions overflow above degree 85
 

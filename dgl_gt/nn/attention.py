@@ -7,11 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.blocks import RowSource, rows_of
 from dgl_gt.graph.expander import EdgeKind
 from dgl_gt.graph.structure import Flow, Structure, flows_of, structure_of
-from dgl_gt.nn.layers import Linear, check_counts
+from dgl_gt.nn.layers import Linear
 from dgl_gt.ops import dense_attention, linear, sparse_attention
 from dgl_gt.ops.operands import check_dropout
 

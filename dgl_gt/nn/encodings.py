@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.blocks import InBlocks, rows_of
 from dgl_gt.graph.hashing import keyed_normal
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
-from dgl_gt.nn.layers import Linear, Rowwise, check_counts
-from dgl_gt.tracing import untraced
+from dgl_gt.nn.layers import Linear, Rowwise
 
 _GROUP_FLOATS = 2**25  # the size of one activation of a group of probes
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.blocks import RowSource, rows_of
 from dgl_gt.graph.structure import Structure, flows_of, structure_of
-from dgl_gt.nn.layers import Rowwise, check_counts
+from dgl_gt.nn.layers import Rowwise
 from dgl_gt.ops import linear
 from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
 

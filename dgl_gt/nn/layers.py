@@ -2,15 +2,9 @@
 
 from torch import Tensor, nn
 
+from dgl_gt._runtime.checks import check_counts
 from dgl_gt.ops import linear, rowwise
 from dgl_gt.ops.operands import check_dropout
-
-
-def check_counts(least: int = 1, **counts: object) -> None:
-    """Refuse options that are not whole numbers of at least ``least``."""
-    for name, value in counts.items():
-        if isinstance(value, bool) or not isinstance(value, int) or value < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
 
 
 class Linear(nn.Linear):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.blocks import rows_of
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.nn.attention import Attention, ExphormerAttention
 from dgl_gt.nn.encodings import GNNEncoding
 from dgl_gt.nn.filters import FilterStack
-from dgl_gt.nn.layers import FeedForward, Linear, Rowwise, check_counts
+from dgl_gt.nn.layers import FeedForward, Linear, Rowwise
 from dgl_gt.nn.readout import Readout
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.structure import Structure, structure_of
 
 

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.pattern import ALL
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.ops.operands import check_dropout
-from dgl_gt.tracing import untraced
 
 _SMALL = 64  # graphs up to this size are padded to a multiple of 8 and share a call
 _SCORES_AT_ONCE = 2**22

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.graph.structure import structure_of
-from dgl_gt.tracing import untraced
 
 
 class Sweeps(NamedTuple):

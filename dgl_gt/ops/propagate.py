@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from dgl_gt._dgl import DGLGraph, dgl
+from dgl_gt._runtime.dgl_import import DGLGraph, dgl
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
 from dgl_gt.ops.operands import needs_gradient, sweeps

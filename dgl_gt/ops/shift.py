@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.blocks import rows_of
 from dgl_gt.graph.pattern import ALL, Pattern
 from dgl_gt.graph.structure import Flow, Structure
 from dgl_gt.ops.propagate import propagate
-from dgl_gt.tracing import untraced
 
 _NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
 _POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None)}

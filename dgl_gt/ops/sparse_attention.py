@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
 from dgl_gt.ops.operands import Sweeps, check_dropout, needs_gradient, packed_rows, sweeps
-from dgl_gt.tracing import untraced
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor indptr, Tensor indices, Tensor? kinds, "

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import dgl_gt_datasets as datasets
-from dgl_gt._dgl import without_version_check
+from dgl_gt._runtime.dgl_import import without_version_check
 
 with without_version_check():
     from ogb.io.read_graph_raw import read_csv_graph_raw

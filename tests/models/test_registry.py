@@ -4,7 +4,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import zoo
-from zoo import registry
+from zoo.models import registry
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,19 @@ from torch.testing import assert_close
 
 import dgl_gt_datasets as datasets
 import zoo
-from dgl_gt import Split, dgl, metrics
-from dgl_gt._dgl import without_version_check
-from dgl_gt.context import Context
+from dgl_gt import Split, dgl
+from dgl_gt._runtime.dgl_import import without_version_check
+from dgl_gt.features.context import Context
+from dgl_gt.features.screening import relevance
 from dgl_gt.graph import make_graph
 from dgl_gt.sampling import choose_sampler, sample
-from dgl_gt.screening import relevance
 from dgl_gt.splits import make_split
+from dgl_gt.tasks import metrics
 from dgl_gt.training import Schedule, Validation, fit
-from zoo import presets, training
-from zoo.protocols import Protocol
-from zoo.settings import Settings, resolve
+from zoo.models import presets
+from zoo.runs import training
+from zoo.runs.protocols import Protocol
+from zoo.runs.settings import Settings, resolve
 
 
 def same_weights(a, b):

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import dgl_gt_datasets as datasets
-from zoo import registry
+from zoo.models import registry
 
 TROUBLE = '''
 import os

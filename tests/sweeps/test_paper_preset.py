@@ -7,8 +7,8 @@ import pytest
 
 import dgl_gt_datasets as datasets
 import zoo
-from zoo import presets
-from zoo.models import BUILT_IN
+from zoo.models import presets
+from zoo.models.builders import BUILT_IN
 
 SETS = ("snap-patents", "arxiv-year", "ogbn-mag", "reddit-binary")
 # The paper's Tables 1 and 2, a value a set. None: it states none.

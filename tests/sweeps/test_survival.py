@@ -5,8 +5,8 @@ import psutil
 import pytest
 
 import zoo
-from zoo import registry
 from zoo.cli.sweep import CELLS_FAILED
+from zoo.models import registry
 
 STUDY = """
 module = "trouble.py"

@@ -8,7 +8,7 @@ import typer
 
 from zoo.cli import commands
 from zoo.cli.sweep import sweep
-from zoo.errors import is_out_of_memory
+from zoo.runs.errors import is_out_of_memory
 
 app = typer.Typer(
     help="Graph transformers that train on a small sample of a graph and run on the whole graph.",

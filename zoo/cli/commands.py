@@ -10,7 +10,7 @@ import zoo
 from zoo.cli import options as shared
 from zoo.cli.options import DataOptions, assigned, given, import_models, with_data
 from zoo.cli.output import print_classes, print_table
-from zoo.progress import print_notes
+from zoo.runs.progress import print_notes
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `train` wrote, or a model's file.")]
 Memory = Annotated[str | None, Option(help="The budget for activations, such as 4GB; by default the free memory.")]
@@ -20,7 +20,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 def list_names(module: shared.Module = None) -> None:
     """List the models, presets and data sets."""
     import dgl_gt_datasets as datasets
-    from zoo import presets, registry
+    from zoo.models import presets, registry
 
     import_models(module)
     print_table([(name, registry.describe(name)) for name in registry.names()], ("model", ""))
@@ -29,7 +29,7 @@ def list_names(module: shared.Module = None) -> None:
 
 def doctor(device: shared.Device = None) -> None:
     """Show versions and the device, and check a tiny forward and backward pass."""
-    from zoo.doctor import doctor
+    from zoo.runs.doctor import doctor
 
     print_table(doctor(**given(device=device)).items())
 
@@ -46,7 +46,7 @@ def info(
     loaded = data.load()
     from dgl_gt.sampling import sample
     from dgl_gt.summary import summarize
-    from zoo.training import skeleton_of
+    from zoo.runs.training import skeleton_of
 
     described = whole = skeleton_of(loaded)
     if fraction is not None:
@@ -111,7 +111,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a saved model on a labelled graph."""
-    from zoo.matching import pipeline_of
+    from zoo.runs.matching import pipeline_of
 
     import_models(module)
     pipeline = pipeline_of(folder)
@@ -142,7 +142,7 @@ def predict(
     module: shared.Module = None,
 ) -> None:
     """Write a saved model's prediction for every node, or every graph."""
-    from zoo.matching import pipeline_of
+    from zoo.runs.matching import pipeline_of
 
     import_models(module)
     pipeline = pipeline_of(folder)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 if TYPE_CHECKING:
-    from zoo.pipeline import Pipeline
-    from zoo.training import Data
+    from zoo.runs.pipeline import Pipeline
+    from zoo.runs.training import Data
 
 Protocol = Annotated[str | None, Option(help="paper (each part its own graph) or full (score on the whole graph).")]
 Sampler = Annotated[str | None, Option(help="uniform, stratified, random-walk, stratified-walk or auto.")]
@@ -55,7 +55,7 @@ def assigned(assignments: list[str] | None, *reserved: str) -> dict[str, Any]:
 def import_models(module: str | None) -> None:
     """Let a user's module register its models."""
     if module is not None:
-        from zoo import registry
+        from zoo.models import registry
 
         registry.import_models(module)
 

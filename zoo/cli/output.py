@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from zoo.progress import printable
+from zoo.runs.progress import printable
 
 _MOST_CLASSES = 20
 

@@ -11,7 +11,7 @@ import zoo
 from zoo.cli import options as shared
 from zoo.cli.options import DataOptions, assigned, given, with_data
 from zoo.cli.output import print_table
-from zoo.progress import print_notes
+from zoo.runs.progress import print_notes
 
 if TYPE_CHECKING:
     from zoo.sweeps.results import Sweep

@@ -12,19 +12,19 @@ from typing import Any
 import torch
 
 from dgl_gt import Dataset
-from dgl_gt.devices import resolve_device
+from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.training import Validation, fit
-from zoo import checkpoint
-from zoo.doctor import versions
-from zoo.errors import is_out_of_memory
-from zoo.matching import encoding_of, pipeline_of
-from zoo.protocols import Protocol
-from zoo.settings import Settings, resolve
+from zoo.runs import checkpoint
+from zoo.runs.doctor import versions
+from zoo.runs.errors import is_out_of_memory
+from zoo.runs.matching import encoding_of, pipeline_of
+from zoo.runs.protocols import Protocol
+from zoo.runs.settings import Settings, resolve
+from zoo.runs.training import Run, skeleton_of, train
 from zoo.sweeps import payload
 from zoo.sweeps.jobs import Job, Outcome, failure
 from zoo.sweeps.peaks import measured
 from zoo.sweeps.sizes import stand_in
-from zoo.training import Run, skeleton_of, train
 
 _KEPT = ("val", "train_seconds", "eval_seconds", "context_seconds", "epochs", "best_epoch", "notes")
 

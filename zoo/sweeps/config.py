@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
 from zoo.cli.options import DataOptions
 
 _TYPES: dict[str, tuple[type, ...]] = {

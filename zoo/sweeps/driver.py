@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from dgl_gt import Dataset
-from dgl_gt.devices import resolve_device
-from dgl_gt.nn.layers import check_counts
-from zoo import registry
-from zoo.progress import progress_bar
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.devices import resolve_device
+from zoo.models import registry
+from zoo.runs.progress import progress_bar
+from zoo.runs.training import Data, skeleton_of
 from zoo.sweeps import payload, study
 from zoo.sweeps.folder import Folder
 from zoo.sweeps.grid import Grid
 from zoo.sweeps.local import run_locally
 from zoo.sweeps.report import write_report
 from zoo.sweeps.results import Sweep, write_csv
-from zoo.training import Data, skeleton_of
 
 
 def sweep(

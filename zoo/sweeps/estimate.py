@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset
 from dgl_gt.graph import make_graph, structure_of
-from dgl_gt.inference import row_bytes, whole_bytes
+from dgl_gt.inference.executor import row_bytes, whole_bytes
 from dgl_gt.nn.attention import SparseAttention
 from dgl_gt.nn.networks import Network
-from zoo.protocols import Protocol
+from zoo.runs.protocols import Protocol
+from zoo.runs.training import Data, skeleton_of
 from zoo.sweeps.peaks import resident_bytes
 from zoo.sweeps.sizes import stand_in
 from zoo.sweeps.study import Planned
-from zoo.training import Data, skeleton_of
 
 _PROBE_NODES, _PROBE_DEGREES = 4096, (1, 3)
 _BLOCK_ROWS = 2**14

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from dgl_gt.metrics import higher_is_better
+from dgl_gt.tasks.metrics import higher_is_better
 from zoo.sweeps.results import Sweep
 from zoo.sweeps.study import BASELINE
 

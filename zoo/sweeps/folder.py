@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dgl_gt.files import atomic_path, write_text
+from dgl_gt._runtime.files import atomic_path, write_text
 from zoo.sweeps.jobs import Job, Outcome
 from zoo.sweeps.study import Planned
 

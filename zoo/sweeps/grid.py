@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from dgl_gt.summary import degree_summary
-from zoo.doctor import versions
-from zoo.protocols import Protocol
+from zoo.runs.doctor import versions
+from zoo.runs.protocols import Protocol
+from zoo.runs.training import Data, skeleton_of
 from zoo.sweeps import payload, study
 from zoo.sweeps.estimate import Estimator
 from zoo.sweeps.folder import Folder
 from zoo.sweeps.results import Sweep, row_of
 from zoo.sweeps.sizes import graph_facts
-from zoo.training import Data, skeleton_of
 
 
 class Grid:

@@ -10,9 +10,9 @@ import torch
 
 from dgl_gt import Dataset
 from dgl_gt.graph.build import graph_sizes
-from zoo import registry
+from zoo.models import registry
+from zoo.runs.training import Data, skeleton_of
 from zoo.sweeps.user_code import UserCode, builder_of
-from zoo.training import Data, skeleton_of
 
 
 def data_fingerprint(data: Data) -> str:

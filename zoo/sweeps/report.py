@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from dgl_gt.files import atomic_path, write_text
+from dgl_gt._runtime.files import atomic_path, write_text
 from dgl_gt.memory import format_bytes
 from zoo.sweeps.folder import Folder
 from zoo.sweeps.results import Sweep

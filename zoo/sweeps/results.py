@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dgl_gt.dataset import Metric
-from dgl_gt.files import write_text
-from dgl_gt.metrics import higher_is_better
+from dgl_gt._runtime.files import write_text
+from dgl_gt.data.dataset import Metric
+from dgl_gt.tasks.metrics import higher_is_better
 
 Row = dict[str, Any]
 

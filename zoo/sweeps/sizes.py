@@ -7,12 +7,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from dgl_gt import Dataset, metrics
+from dgl_gt import Dataset
 from dgl_gt.summary import degree_summary
-from zoo.pipeline import Pipeline
-from zoo.protocols import Protocol
-from zoo.settings import Settings
-from zoo.training import Data, assemble, describe, skeleton_of
+from dgl_gt.tasks import metrics
+from zoo.runs.pipeline import Pipeline
+from zoo.runs.protocols import Protocol
+from zoo.runs.settings import Settings
+from zoo.runs.training import Data, assemble, describe, skeleton_of
 
 
 def _with_width(data: Dataset, width: int) -> Dataset:

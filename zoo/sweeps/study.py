@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from dgl_gt import Dataset
-from dgl_gt.choices import check_choice
-from zoo import registry
-from zoo.presets import preset_options
-from zoo.settings import Settings, resolve
+from dgl_gt._runtime.checks import check_choice
+from zoo.models import registry
+from zoo.models.presets import preset_options
+from zoo.runs.settings import Settings, resolve
+from zoo.runs.training import assemble, describe
 from zoo.sweeps.user_code import UserCode, builder_of
-from zoo.training import assemble, describe
 
 PAPER_GRID = tuple(step / 20 for step in range(1, 21))
 BASELINE = "mlp"

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from zoo import registry
-from zoo.models import BUILT_IN
+from zoo.models import registry
+from zoo.models.builders import BUILT_IN
 
 _OURS = ("zoo", "dgl_gt", "dgl_gt_datasets")
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis), range, slice, Path, torch.dtype)

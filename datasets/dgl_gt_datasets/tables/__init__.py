@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from dgl_gt_datasets.tables.encoding import TableEncoding
 
 if TYPE_CHECKING:
-    from dgl_gt_datasets.tables.read import Tables, read_tables
+    from dgl_gt_datasets.tables.read import read_tables
+    from dgl_gt_datasets.tables.tables import Tables
     from dgl_gt_datasets.tables.write import check_output_path, write_predictions
 
 __all__ = ["TableEncoding", "Tables", "check_output_path", "read_tables", "write_predictions"]
 
-_MODULES = {"Tables": "read", "read_tables": "read", "check_output_path": "write", "write_predictions": "write"}
+_MODULES = {"Tables": "tables", "read_tables": "read", "check_output_path": "write", "write_predictions": "write"}
 
 
 def __getattr__(name: str) -> Any:

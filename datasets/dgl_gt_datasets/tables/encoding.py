@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from dgl_gt.dataset import Metric, Task
+from dgl_gt.data.dataset import Metric, Task
 
 ClassValue = str | int | float | bool
 _FORMAT = 1

@@ -1,123 +1,24 @@
 """Reading a node table and an edge table."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
 
-from dgl_gt.choices import check_choice
-from dgl_gt.dataset import Dataset, Level, Metric, Task
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt_datasets.tables import cells, targets
-from dgl_gt_datasets.tables.encoding import ClassValue, ColumnEncoding, TableEncoding
-from dgl_gt_datasets.tables.features import encode_columns, fit_columns
+from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.ids import Nodes
 from dgl_gt_datasets.tables.names import count, listing
-from dgl_gt_datasets.tables.roles import Roles, assign_roles
+from dgl_gt_datasets.tables.roles import assign_roles
 from dgl_gt_datasets.tables.structure import read_graph
-from dgl_gt_datasets.tables.table import FrameTable, Source, Table, open_table, reading
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Tables:
-    """A graph read from tables, before its features are encoded. Nodes are in an order that only their ids decide.
-
-    Attributes:
-        skeleton: the graph, labels, task and split, with one constant feature.
-        ids: each node's id, as it was written or typed.
-        row_ids: the id of each prediction: ``ids``, or the graph ids of a graph-level set.
-        table_order: ``predictions[table_order]`` is in the order of the node table.
-        notes: what was inferred or left out, for the user.
-        paths: the files and folders that were read.
-    """
-
-    skeleton: Dataset
-    ids: pl.Series
-    row_ids: pl.Series
-    table_order: Tensor
-    notes: list[str]
-    paths: tuple[Path, ...]
-    _table: Table | None
-    _roles: Roles
-    _nodes: Nodes
-    _labels: list[pl.Series]
-    _class_values: tuple[ClassValue, ...]
-    _read_options: dict[str, Any]
-
-    def fit(self, nodes: Tensor) -> TableEncoding:
-        """Fit the encoding of the features on these nodes alone. In a graph-level set they are nodes too."""
-        chosen = np.unique(nodes.cpu().numpy())
-        if chosen.dtype.kind not in "iu" or not len(chosen) or chosen[0] < 0 or chosen[-1] >= len(self.ids):
-            raise ValueError(f"fit needs some node indices in 0..{len(self.ids) - 1}, got {listing(chosen.tolist())}.")
-        columns: tuple[ColumnEncoding, ...] = ()
-        notes: list[str] = []
-        data = self.skeleton
-        if self._table and self._roles.features:
-            rows, owners = self._nodes.rows[chosen], self._nodes.owners[chosen]
-            classes = data.labels.numpy()[owners] if data.has_classes else np.full(len(rows), -1)
-            with reading(self._table.where):
-                columns, notes = fit_columns(self._table, self._roles.features, self._roles.categorical, rows, classes)
-        return TableEncoding(
-            columns, data.task, data.metric, data.class_names, self._class_values, self._read_options, tuple(notes)
-        )
-
-    def encode(self, encoding: TableEncoding, *, labels: bool = True) -> tuple[Dataset, list[str]]:
-        """The skeleton with the encoding's features, task and classes, and notes on cells unlike those in training.
-
-        With ``labels=False`` the result is unlabelled, so a class that the encoding does not know is no error.
-        """
-        mark, names = self._table.mark if self._table else None, encoding.class_names
-        if not (labels and self._labels):
-            known = targets.unlabelled(len(self.row_ids), encoding.task, names)
-        elif len(self._labels) != (expected := 1 if encoding.task in ("binary", "multiclass") else len(names)):
-            raise ValueError(f"the model needs {count(expected, 'label column')}, got {listing(self._roles.labels)}.")
-        elif encoding.task in ("binary", "multiclass"):
-            known = targets.classes(self._labels[0], names)
-        else:
-            known = targets.amounts(self._in_order(names), mark, encoding.task)
-        data = replace(
-            self.skeleton,
-            labels=known.values,
-            task=encoding.task,
-            num_classes=known.num_classes,
-            class_names=names,
-            metric=encoding.metric,
-        )
-        if not encoding.columns:
-            return data, []
-        if self._table is None:
-            wanted = listing([column.name for column in encoding.columns])
-            raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
-        with reading(self._table.where):
-            features, notes = encode_columns(self._table, encoding.columns, self.ids, self._nodes.positions)
-        return replace(data, features=torch.from_numpy(features)), notes
-
-    def in_memory(self) -> "Tables":
-        """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
-        if (table := self._table) is None:
-            return self
-        columns = table.read([*self._roles.features, *self._roles.labels])
-        return replace(self, _table=FrameTable(columns, table.where, table.mark))
-
-    def feature_texts(self) -> Iterator[str]:
-        """Everything that the features depend on, as pieces of text to hash."""
-        if self._table is not None:
-            yield repr((self._roles.features, self._roles.categorical, self._table.mark))
-            for column in self._table.read(self._roles.features):
-                yield str(column.dtype)
-                for block in column.gather(self._nodes.rows).to_frame().iter_slices(1 << 16):
-                    yield repr(block.to_series().to_list())
-
-    def _in_order(self, names: Sequence[str]) -> list[pl.Series]:
-        """The label columns, matched by name if they have these names."""
-        by_name = {column.name: column for column in self._labels}
-        found = [self._table.find(name) for name in names] if self._table else []
-        return [by_name[name] for name in found if name] if set(found) == set(by_name) else self._labels
+from dgl_gt_datasets.tables.table import Source, open_table, reading
+from dgl_gt_datasets.tables.tables import Tables
 
 
 def read_tables(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from dgl_gt.dataset import Split, Task
+from dgl_gt.data.dataset import Split, Task
 from dgl_gt_datasets.labels import Labels, infer_task, label_columns
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ClassValue

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from dgl_gt.files import atomic_path
+from dgl_gt._runtime.files import atomic_path
 from dgl_gt_datasets.tables.names import check_distinct, count
 
 BLOCK_CELLS = 1 << 22

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt.jit import Kernel, kernel, split_evenly, thread_count
+from dgl_gt._runtime.jit import Kernel, kernel, split_evenly, thread_count
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
 from dgl_gt.ops.cpu.simd import group_sums, load, prefetch, spread, store, zeros

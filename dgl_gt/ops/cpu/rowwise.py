@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from dgl_gt.jit import Kernel, kernel, thread_count
+from dgl_gt._runtime.jit import Kernel, kernel, thread_count
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
 from dgl_gt.ops.cpu.simd import load, store, zeros

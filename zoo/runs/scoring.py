@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from dgl_gt import Dataset, metrics
+from dgl_gt import Dataset
 from dgl_gt.graph.build import node_keys
+from dgl_gt.tasks import metrics
 
 
 def report(data: Dataset, outputs: Tensor) -> dict[str, Any]:

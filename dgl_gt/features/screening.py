@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_gt.dataset import Dataset
+from dgl_gt.data.dataset import Dataset
 
 _FLOOR = 0.03  # a column may still matter in combination with others
 _NOISE, _SIGNAL = 2.0, 4.0  # z-scores

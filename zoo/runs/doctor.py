@@ -5,11 +5,11 @@ from importlib import metadata
 
 import torch
 
-from dgl_gt.devices import resolve_device
+from dgl_gt._runtime.devices import resolve_device
+from dgl_gt._runtime.jit import thread_count
 from dgl_gt.graph import make_graph
-from dgl_gt.jit import thread_count
 from dgl_gt.memory import available_bytes, format_bytes
-from zoo import registry
+from zoo.models import registry
 
 _PACKAGES = ("dgl-gt", "torch", "dgl", "numba", "numpy", "scipy", "scikit-learn", "ogb", "polars", "triton")
 _TOLERANCE = 1e-3

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dgl_gt import Dataset
-from dgl_gt.choices import check_choice
-from dgl_gt.devices import resolve_device
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph.build import original_ids
 from dgl_gt.inference import Outputs, check_feasible
-from dgl_gt.metrics import probabilities
-from zoo.matching import Saved, encoding_of, matched, pipeline_of
-from zoo.pipeline import Pipeline
-from zoo.progress import progress_bar
-from zoo.protocols import Protocol
-from zoo.scoring import fingerprint, report
-from zoo.settings import Settings
-from zoo.training import Data, skeleton_of
+from dgl_gt.tasks.metrics import probabilities
+from zoo.runs.matching import Saved, encoding_of, matched, pipeline_of
+from zoo.runs.pipeline import Pipeline
+from zoo.runs.progress import progress_bar
+from zoo.runs.protocols import Protocol
+from zoo.runs.scoring import fingerprint, report
+from zoo.runs.settings import Settings
+from zoo.runs.training import Data, skeleton_of
 
 if TYPE_CHECKING:
     import polars as pl

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from dgl_gt import Dataset, Split
+from dgl_gt.data.strata import generator
 from dgl_gt.graph.build import graph_sizes, offsets_of, ranges
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.ops import propagate
 from dgl_gt.sampling import sample_nodes
 from dgl_gt.splits import make_split
-from dgl_gt.strata import generator
-from zoo.settings import Settings
+from zoo.runs.settings import Settings
 
 _NEIGHBORS = 20_000  # unlabelled ones that may join a sample, or as many as it has nodes
 

@@ -9,9 +9,9 @@ from torch import nn
 from dgl_gt import Dataset
 from dgl_gt.summary import degree_summary
 from dgl_gt_datasets import TableEncoding
-from zoo import checkpoint
-from zoo.pipeline import Description, Pipeline
-from zoo.training import Data, skeleton_of
+from zoo.runs import checkpoint
+from zoo.runs.pipeline import Description, Pipeline
+from zoo.runs.training import Data, skeleton_of
 
 Saved = Pipeline | str | os.PathLike[str]
 _FAR = 2.0  # a ratio of mean degrees

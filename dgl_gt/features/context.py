@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.structure import Flow, Structure, structure_of
-from dgl_gt.nn.layers import check_counts
 from dgl_gt.ops.shift import shift_of
 
 _FIT_ROWS = 2**15

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.devices import device_of, in_precision
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.devices import device_of, in_precision
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.blocks import InBlocks
 from dgl_gt.graph.khop import least_pairs
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.memory import available_bytes, format_bytes, parse_bytes
 from dgl_gt.nn.attention import DenseAttention, SparseAttention
-from dgl_gt.nn.layers import check_counts
 from dgl_gt.nn.networks import Network
 
 _LEAST_ROWS = 64

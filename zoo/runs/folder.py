@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dgl_gt.files import write_text
-from zoo import checkpoint
-from zoo.pipeline import Pipeline
+from dgl_gt._runtime.files import write_text
+from zoo.runs import checkpoint
+from zoo.runs.pipeline import Pipeline
 
 _METRICS = "metrics.json"
 

@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 
 from dgl_gt import nn as layers
+from dgl_gt._runtime.checks import check_counts
 from dgl_gt.graph.structure import flows_of
 from dgl_gt.nn.attention import Attention
 from dgl_gt.nn.filters import layer_widths
-from dgl_gt.nn.layers import check_counts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.build import induced_subgraph, select_graphs
 
 Level = Literal["node", "graph"]

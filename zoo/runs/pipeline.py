@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt import Dataset, DGLGraph
-from dgl_gt.context import Context
-from dgl_gt.dataset import Level, Metric, Task
-from dgl_gt.devices import device_of
+from dgl_gt._runtime.devices import device_of
+from dgl_gt.data.dataset import Level, Metric, Task
+from dgl_gt.features.context import Context
+from dgl_gt.features.scaling import Scaler
+from dgl_gt.features.screening import relevance
 from dgl_gt.inference import Outputs, infer
 from dgl_gt.memory import available_bytes, format_bytes
-from dgl_gt.scaling import Scaler
-from dgl_gt.screening import relevance
 
 if TYPE_CHECKING:
     from dgl_gt_datasets.tables import Tables

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_gt.dataset import Dataset, Metric, Task
+from dgl_gt.data.dataset import Dataset, Metric, Task
 
 
 def higher_is_better(metric: Metric) -> bool:

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from dgl_gt.dataset import Dataset
+from dgl_gt.data.dataset import Dataset
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
-from dgl_gt import Dataset, Split, metrics
-from dgl_gt.devices import resolve_device
+from dgl_gt import Dataset, Split
+from dgl_gt._runtime.devices import resolve_device
+from dgl_gt._runtime.jit import clock
 from dgl_gt.inference import check_duration, check_feasible
-from dgl_gt.jit import clock
 from dgl_gt.summary import degree_summary
+from dgl_gt.tasks import metrics
 from dgl_gt.training import History, Validation, fit
-from zoo import registry
-from zoo.pipeline import Description, Pipeline, Preprocessor
-from zoo.progress import print_notes, progress_bar
-from zoo.protocols import Protocol
-from zoo.run_folder import RunFolder
-from zoo.scoring import fingerprint, report
-from zoo.settings import Settings, resolve
+from zoo.models import registry
+from zoo.runs.folder import RunFolder
+from zoo.runs.pipeline import Description, Pipeline, Preprocessor
+from zoo.runs.progress import print_notes, progress_bar
+from zoo.runs.protocols import Protocol
+from zoo.runs.scoring import fingerprint, report
+from zoo.runs.settings import Settings, resolve
 
 if TYPE_CHECKING:
     from dgl_gt_datasets.tables import Tables

@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
 
 _FOLDER = Path(__file__).parent
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_gt import metrics
-from dgl_gt._dgl import DGLGraph
-from dgl_gt.dataset import Dataset
-from dgl_gt.devices import device_of, in_precision
+from dgl_gt._runtime.checks import check_counts
+from dgl_gt._runtime.devices import device_of, in_precision
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt._runtime.jit import clock
+from dgl_gt.data.dataset import Dataset
 from dgl_gt.graph.build import select_graphs
 from dgl_gt.graph.structure import structure_of
-from dgl_gt.jit import clock
-from dgl_gt.nn.layers import check_counts
+from dgl_gt.tasks import metrics
 
 
 @dataclass(frozen=True, kw_only=True)

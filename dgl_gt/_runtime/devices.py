@@ -6,7 +6,7 @@ import itertools
 import torch
 from torch import nn
 
-from dgl_gt.choices import check_choice
+from dgl_gt._runtime.checks import check_choice
 
 PRECISIONS = ("float32", "bf16")
 

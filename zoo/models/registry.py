@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from dgl_gt.choices import check_choice
-from zoo.models import BUILT_IN
-from zoo.options import check_types, plain
+from dgl_gt._runtime.checks import check_choice
+from zoo.models.builders import BUILT_IN
+from zoo.models.options import check_types, plain
 
 Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
 

@@ -1,4 +1,4 @@
-"""The error for a name that is not among its choices."""
+"""Checks of arguments that every layer shares."""
 
 import difflib
 from collections.abc import Iterable
@@ -12,3 +12,10 @@ def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
         close = difflib.get_close_matches(str(value), names, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def check_counts(least: int = 1, **counts: object) -> None:
+    """Refuse options that are not whole numbers of at least ``least``."""
+    for name, value in counts.items():
+        if isinstance(value, bool) or not isinstance(value, int) or value < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")

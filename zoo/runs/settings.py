@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dgl_gt import Dataset
-from dgl_gt.choices import check_choice
-from dgl_gt.devices import PRECISIONS
-from dgl_gt.nn.layers import check_counts
+from dgl_gt._runtime.checks import check_choice, check_counts
+from dgl_gt._runtime.devices import PRECISIONS
 from dgl_gt.sampling import SAMPLERS, check_fraction
 from dgl_gt.training import Schedule
-from zoo import registry
-from zoo.options import check_types, plain
-from zoo.presets import preset_options
+from zoo.models import registry
+from zoo.models.options import check_types, plain
+from zoo.models.presets import preset_options
 
 
 @dataclass(frozen=True, kw_only=True)

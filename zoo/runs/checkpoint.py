@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from dgl_gt.files import atomic_path
-from zoo import registry
-from zoo.pipeline import Description, Pipeline
+from dgl_gt._runtime.files import atomic_path
+from zoo.models import registry
+from zoo.runs.pipeline import Description, Pipeline
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"

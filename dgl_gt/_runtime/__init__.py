@@ -1,0 +1,1 @@
+"""What everything else stands on: the DGL import, kernel compilation, devices, files and argument checks."""

@@ -1,0 +1,1 @@
+"""Inputs that are computed once on the whole graph."""

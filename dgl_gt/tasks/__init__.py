@@ -1,0 +1,1 @@
+"""What is predicted: a row a node, or a row a graph."""

@@ -1,0 +1,1 @@
+"""Models by name: builders, the registry and presets."""

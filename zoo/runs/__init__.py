@@ -1,0 +1,1 @@
+"""One run: its settings, training, the saved pipeline, evaluation and prediction."""

@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 import zoo
 from zoo.cli import options as shared
-from zoo.cli.options import DataOptions, assigned, given, import_models, with_data
+from zoo.cli.data import DataOptions, with_data
+from zoo.cli.options import assigned, given, import_models
 from zoo.cli.output import print_classes, print_table
 from zoo.runs.progress import print_notes
 

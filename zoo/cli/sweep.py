@@ -9,7 +9,8 @@ from typer import Argument, Exit, Option
 
 import zoo
 from zoo.cli import options as shared
-from zoo.cli.options import DataOptions, assigned, given, with_data
+from zoo.cli.data import DataOptions, with_data
+from zoo.cli.options import assigned, given
 from zoo.cli.output import print_table
 from zoo.runs.progress import print_notes
 

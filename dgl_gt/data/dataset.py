@@ -12,7 +12,7 @@ from dgl_gt.graph.build import induced_subgraph, select_graphs
 
 Level = Literal["node", "graph"]
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
-Metric = Literal["accuracy", "roc-auc", "average-precision", "rmse", "mae"]
+Metric = Literal["accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision", "rmse", "mae"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,8 @@ class Dataset:
             For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
         num_classes: the width of a model's output: the classes (2 for ``binary``), or the label columns.
         class_names: a name for each of those outputs, or empty.
-        splits: the published splits, if any.
+        splits: the published splits, or the user's own, if any.
+        benchmark: it was loaded by name, so its conventions decide the default split. Otherwise it is a user's own.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     citation: str = ""
     splits: tuple[Split, ...] = field(default=(), repr=False)
+    benchmark: bool = False
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, get_args(Level))

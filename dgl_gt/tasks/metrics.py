@@ -9,6 +9,23 @@ from torch import Tensor
 
 from dgl_gt.data.dataset import Dataset, Metric, Task
 
+METRICS: dict[Task, tuple[Metric, ...]] = {  # the usual one comes first
+    "binary": ("accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision"),
+    "multiclass": ("accuracy", "balanced-accuracy", "macro-f1"),
+    "multilabel": ("roc-auc", "average-precision", "accuracy"),
+    "regression": ("rmse", "mae"),
+}
+_RARE = 0.4  # of an even share: with two classes, a fifth of the rows
+
+
+def default_metric(task: Task, labels: Tensor) -> Metric:
+    """The metric for a user's labels. Accuracy would hide a rare class, so there it is a ranking or balanced one."""
+    if task in ("binary", "multiclass"):
+        counts = labels[labels >= 0].unique(return_counts=True)[1].double()
+        if (counts < _RARE * counts.mean()).any():
+            return "roc-auc" if task == "binary" else "macro-f1"
+    return METRICS[task][0]
+
 
 def higher_is_better(metric: Metric) -> bool:
     """False for errors."""
@@ -47,13 +64,24 @@ def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor) -> float:
     outputs, labels = outputs.double().cpu(), labels.cpu()
     if task in ("binary", "multiclass"):
         outputs, labels = outputs[labels >= 0], labels[labels >= 0]
-        if metric == "accuracy":
-            return float((outputs.argmax(1) == labels).double().mean())
-        first = int(task == "binary")  # each class against the rest
-        outputs, labels = outputs.log_softmax(1)[:, first:], F.one_hot(labels, outputs.shape[1])[:, first:]
+        if metric in ("accuracy", "balanced-accuracy", "macro-f1"):
+            return _class_score(metric, outputs.argmax(1), labels)
+        outputs, first_is_rare = outputs.log_softmax(1), (labels == 0).double().mean() < _RARE / 2
+        ranked = [int(not first_is_rare)] if task == "binary" else slice(None)  # each against the rest
+        outputs, labels = outputs[:, ranked], F.one_hot(labels, outputs.shape[1])[:, ranked]
     columns = [(out[~true.isnan()], true[~true.isnan()]) for out, true in zip(outputs.T, labels.T, strict=True)]
     scores = [value for column in columns if not math.isnan(value := _column_score(metric, *column))]
     return sum(scores) / len(scores) if scores else math.nan
+
+
+def _class_score(metric: Metric, predicted: Tensor, labels: Tensor) -> float:
+    """Balanced accuracy is the mean recall. It and macro F1 average over the classes that the labels hold."""
+    if metric == "accuracy" or not len(labels):
+        return float((predicted == labels).double().mean())
+    from sklearn.metrics import f1_score, recall_score
+
+    function = f1_score if metric == "macro-f1" else recall_score
+    return float(function(labels.numpy(), predicted.numpy(), labels=labels.unique().numpy(), average="macro"))
 
 
 def _column_score(metric: Metric, outputs: Tensor, labels: Tensor) -> float:

@@ -2,24 +2,61 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 import torch
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+# By the controller in /proc/self/cgroup, for version 2 and version 1: the mount, the limit's file, the usage's file,
+# and the entries of memory.stat for cached files, which count as used but can be dropped.
+_CGROUPS = {
+    "": ("/sys/fs/cgroup", "memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
+    "memory": (
+        "/sys/fs/cgroup/memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        r"^total_(?:in)?active_file (\d+)",
+    ),
+}
+_quota: int | None = None
 
 
 def available_bytes(device: torch.device | None = None) -> int:
-    """Memory that can still be taken on a GPU, or on the host within a container's limit."""
+    """Memory that can still be taken on a GPU, or on the host within the limits of a container or a cluster job."""
     if device is not None and device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    available = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # no cgroup, or "max"
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        available = min(available, limit - psutil.Process().memory_info().rss)
-    return available
+    own = psutil.Process().memory_info().rss
+    bounds = [psutil.virtual_memory().available, *_room_in_cgroups(own), *([] if _quota is None else [_quota - own])]
+    return max(0, min(bounds))
+
+
+def share_with(workers: int) -> None:
+    """Keep this process to an equal share of what is free now, as one of so many ``workers`` on the host."""
+    global _quota
+    _quota = None
+    if workers > 1:
+        _quota = psutil.Process().memory_info().rss + available_bytes() // workers
+
+
+def _room_in_cgroups(own: int) -> Iterator[int]:
+    """What is left under the limit of this process's control group and of each one above it."""
+    try:
+        memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    except OSError:
+        return
+    for controllers, group in memberships:
+        for controller in _CGROUPS.keys() & controllers.split(","):
+            mount, limit, usage, cached = _CGROUPS[controller]
+            for folder in (Path(f"{mount}{each}") for each in (group, *Path(group).parents)):
+                used = own
+                with contextlib.suppress(OSError, ValueError):
+                    droppable = re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)
+                    used = int((folder / usage).read_text()) - sum(map(int, droppable))
+                with contextlib.suppress(OSError, ValueError):  # not mounted here, or "max"
+                    yield int((folder / limit).read_text()) - used
 
 
 def parse_bytes(size: int | str) -> int:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dgl_gt._runtime.dgl_import import DGLGraph, dgl
+from dgl_gt.graph.merge import MAX_NODES
 
 
 def offsets_of(sizes: Tensor) -> Tensor:
@@ -21,13 +22,15 @@ def ranges(starts: Tensor, sizes: Tensor) -> Tensor:
 
 def owners_of(sizes: Tensor) -> Tensor:
     """The index of the group that each element lies in, for consecutive groups of these sizes."""
-    return torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes.numpy()))
+    return torch.from_numpy(np.repeat(np.arange(len(sizes), dtype=np.int64), sizes.numpy()))
 
 
 def graph_sizes(graph: DGLGraph) -> Tensor:
     """The node count of each graph of a batch, int64 ``[B]`` on the host."""
+    if graph._batch_num_nodes is None:  # batch_num_nodes() would fill half of DGL's cache, and break remove_nodes
+        return torch.tensor([graph.num_nodes()])
     sizes = graph.batch_num_nodes().long().cpu()
-    if len(sizes) == 1:  # DGL caches this entry, and does not always renew it when nodes are added
+    if len(sizes) == 1:  # DGL does not always renew this entry when nodes are added
         return torch.tensor([graph.num_nodes()])
     if int(sizes.sum()) != graph.num_nodes():
         raise ValueError(f"the batch's sizes add up to {int(sizes.sum())} nodes, but it has {graph.num_nodes()}.")
@@ -70,7 +73,10 @@ def _tensor(values: ArrayLike | Tensor) -> Tensor:
     return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
-def _ids(values: ArrayLike | Tensor, num_nodes: int) -> Tensor:
+def checked_ids(values: ArrayLike | Tensor, num_nodes: int) -> Tensor:
+    """The ends of edges as int64 on the host. One that is no node is an error."""
+    if num_nodes > MAX_NODES:
+        raise ValueError(f"a graph may have at most {MAX_NODES:,} nodes, got {num_nodes:,}.")
     ids = _tensor(values)
     if ids.is_floating_point() and (ids != ids.round()).any():
         raise ValueError(f"node ids must be whole numbers, got {float(ids[ids != ids.round()][0])}.")
@@ -94,7 +100,7 @@ def make_graph(
 
     With ``sizes`` it is a batch whose graphs hold consecutive nodes. Edges are then grouped by graph, as DGL expects.
     """
-    u, v = _ids(source, num_nodes), _ids(target, num_nodes)
+    u, v = checked_ids(source, num_nodes), checked_ids(target, num_nodes)
     weight = None if weights is None else _tensor(weights).float()
     if u.ndim != 1 or u.shape != v.shape or (weight is not None and weight.shape != u.shape):
         raise ValueError("sources, targets and weights must be flat arrays of one length.")
@@ -149,7 +155,8 @@ def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
 
 def select_graphs(graph: DGLGraph, members: Tensor) -> tuple[DGLGraph, Tensor]:
     """A new batch of these members of a batch, and the old index of each of its nodes. Costs only its own size."""
-    all_sizes, all_counts = graph_sizes(graph), graph.batch_num_edges().long()
+    all_sizes = graph_sizes(graph)
+    all_counts = graph.batch_num_edges().long() if len(all_sizes) > 1 else torch.tensor([graph.num_edges()])
     sizes, counts, starts = all_sizes[members], all_counts[members], offsets_of(all_sizes)[members]
     nodes, edges = ranges(starts, sizes), ranges(offsets_of(all_counts)[members], counts)
     shift = (offsets_of(sizes)[:-1] - starts)[owners_of(counts)]

@@ -24,7 +24,7 @@ def blocks_of_three_rows(monkeypatch):
 @pytest.mark.parametrize("name", ["p.csv", "p.csv.gz", "new/P.TSV", "p.tsv.gz"])
 def test_text_comes_back_unchanged_and_quoted(tmp_path, name):
     steps = []
-    (note,) = write_predictions(tmp_path / name, COLUMNS, on_rows=steps.append)
+    assert write_predictions(tmp_path / name, COLUMNS, on_rows=steps.append, escape_formulas=False) == []
     with (gzip.open if name.endswith(".gz") else open)(tmp_path / name, "rt", newline="") as file:
         delimiter = "\t" if "tsv" in name.lower() else ","
         header, *rows = csv.reader(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)  # unquoted is a float
@@ -32,13 +32,31 @@ def test_text_comes_back_unchanged_and_quoted(tmp_path, name):
     assert [row[:2] for row in rows] == [[id, number] for id, number in zip(IDS, range(-3, 4), strict=True)]
     np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), VECTORS)
     assert steps == [3, 3, 1]
-    assert "1 text value that a spreadsheet may run as a formula, such as '=1+1'" in note
 
 
-def test_formulas_are_escaped_on_request(tmp_path):
-    columns = {"=id": pl.Series(["@a", "-b", "+1", "-2.5", "c"])}
-    assert write_predictions(tmp_path / "p.csv", columns, escape_formulas=True) == []
-    assert (tmp_path / "p.csv").read_text().replace('"', "").split() == ["'=id", "'@a", "'-b", "+1", "-2.5", "c"]
+def test_formulas_are_escaped_and_counted_over_all_blocks(tmp_path):
+    texts = ["@a", "-b", "+1", "-2.5", "c", "\t=d", "\uff1de"] * 2
+    columns = {"=id": pl.Series(texts), "prediction": pl.Series(["=x"] * 14, dtype=pl.Categorical)}
+    (note,) = write_predictions(tmp_path / "p.csv", columns)
+    header, *rows = csv.reader((tmp_path / "p.csv").read_text(encoding="utf-8").splitlines())
+    assert header == ["'=id", "prediction"]
+    assert rows == [[text, "'=x"] for text in ["'@a", "'-b", "+1", "-2.5", "c", "'\t=d", "'\uff1de"] * 2]
+    assert "23 cells" in note
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.tsv.gz", "p.parquet"])
+def test_only_predictions_are_replaced_unasked(save, tmp_path, name):
+    path = save("", name)
+    for _ in range(2):
+        write_predictions(path, COLUMNS)
+    for theirs in ({**COLUMNS, "checked by": pl.Series(IDS)}, {"id": pl.Series(IDS), "score": np.arange(7)}, None):
+        write_predictions(path, theirs, overwrite=True) if theirs else save(b"\xff\x00 no table", name)
+        before = path.read_bytes()
+        with pytest.raises(FileExistsError, match="--overwrite"):
+            write_predictions(path, COLUMNS)
+        assert path.read_bytes() == before
+    with pytest.raises(ValueError, match="would change the input"):
+        check_output_path(path, inputs=[path], overwrite=True)
 
 
 @pytest.mark.parametrize("rows", [0, 7])
@@ -55,7 +73,7 @@ def test_an_interrupted_write_keeps_the_old_file(save, tmp_path, name):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        write_predictions(save("old", name), COLUMNS, on_rows=interrupt)
+        write_predictions(save("old", name), COLUMNS, on_rows=interrupt, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

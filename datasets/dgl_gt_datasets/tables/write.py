@@ -1,7 +1,10 @@
 """Predictions to CSV, TSV or Parquet."""
 
+import csv
 import gzip
 import os
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,13 +17,19 @@ from dgl_gt_datasets.tables.names import check_distinct, count
 
 BLOCK_CELLS = 1 << 22
 _SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
-_FORMULA = r"^\s*[=+@-]"
+_FORMULA = r"^\s*[=+@\-\x{FF1D}\x{FF0B}\x{FF20}\x{FF0D}]"  # some spreadsheets run the full-width signs too
+_WRITTEN = re.compile(r"(?s)(prediction|probability|embedding|label)(_.*)?|id|type|split|source|target|score|rank")
 
 Columns = Mapping[str, pl.Series | np.ndarray]
 
 
-def check_output_path(path: str | os.PathLike[str], *, inputs: Iterable[str | os.PathLike[str]] = ()) -> Path:
-    """Raise now if predictions could not be written to ``path``, or would land on or in one of ``inputs``."""
+def check_output_path(
+    path: str | os.PathLike[str], *, inputs: Iterable[str | os.PathLike[str]] = (), overwrite: bool = False
+) -> Path:
+    """Raise now if predictions could not be written to ``path``, or would land on or in one of ``inputs``.
+
+    Without ``overwrite``, the only file that may be there already is an earlier table of predictions.
+    """
     target = Path(path).expanduser()
     if not target.name.lower().endswith(_SUFFIXES):
         raise ValueError(f"cannot tell a format from the name {target}. End it in one of {', '.join(_SUFFIXES)}.")
@@ -34,7 +43,30 @@ def check_output_path(path: str | os.PathLike[str], *, inputs: Iterable[str | os
         raise NotADirectoryError(f"cannot write {target}: {folder} is a file. Choose another folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {target}: {folder} is read-only. Choose another folder.")
+    if not overwrite and target.exists() and target.stat().st_size and not _holds_predictions(target):
+        raise FileExistsError(
+            f"{target} exists and is not a table of predictions. Choose another path, or replace it with "
+            "--overwrite (overwrite=True)."
+        )
     return target
+
+
+def _separator(path: Path) -> str:
+    return "\t" if path.name.lower().removesuffix(".gz").endswith(".tsv") else ","
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Whether a file has a column of results, and no column that someone else must have added."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            names = pq.read_schema(path).names
+        else:
+            with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+                names = next(csv.reader(file, delimiter=_separator(path)), [])
+    except (ValueError, OSError, EOFError, csv.Error, zlib.error):
+        return False
+    is_result = any(name.startswith("prediction") for name in names) or {"source", "target", "score"} <= set(names)
+    return is_result and all(map(_WRITTEN.fullmatch, names))
 
 
 def write_predictions(
@@ -42,17 +74,19 @@ def write_predictions(
     columns: Columns,
     *,
     on_rows: Callable[[int], object] | None = None,
-    escape_formulas: bool = False,
+    overwrite: bool = False,
+    escape_formulas: bool = True,
 ) -> list[str]:
     """Write columns of one length, atomically, and return notes for the user.
 
     Args:
         columns: a 2-D array becomes a list column in Parquet, and ``name_0``, ``name_1``, ... in a text file.
         on_rows: called with the number of rows in each block once it is written.
-        escape_formulas: in a text file, put ``'`` before text that a spreadsheet would run as a formula. By default
-            every value is written unchanged, and a note counts such text.
+        overwrite: replace a file even if it is not a table of predictions.
+        escape_formulas: in a text file, put ``'`` before values and column names that a spreadsheet would run as a
+            formula. A note counts them.
     """
-    target = check_output_path(path)
+    target = check_output_path(path, overwrite=overwrite)
     lengths = {name: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) != 1 or any(len(values.shape) > 2 for values in columns.values()):
         shapes = {name: values.shape for name, values in columns.items()}
@@ -64,8 +98,7 @@ def write_predictions(
             if name.endswith(".parquet"):
                 _write_parquet(temporary, blocks)
                 return []
-            separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-            return _write_text(temporary, blocks, separator, escape_formulas)
+            return _write_text(temporary, blocks, _separator(target), escape_formulas)
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"cannot write {target}: {error}. Pass columns of numbers or text.") from error
 
@@ -99,29 +132,27 @@ def _write_parquet(path: Path, blocks: Iterator[pl.DataFrame]) -> None:
 
 
 def _write_text(path: Path, blocks: Iterator[pl.DataFrame], separator: str, escape: bool) -> list[str]:
-    formulas, example = 0, None
+    changed, example = 0, None
+
+    def escaped(text: pl.Series) -> pl.Series:
+        nonlocal changed, example
+        is_number = text.str.contains(r"^[+-]?\d*\.?\d+([eE][+-]?\d+)?$")
+        if not escape or not (risky := (text.str.contains(_FORMULA) & ~is_number).fill_null(False)).any():
+            return text
+        changed, example = changed + int(risky.sum()), example or text.filter(risky)[0]
+        return ("'" + text).zip_with(risky, text).alias(text.name)
+
     with path.open("wb") as file:
         for index, block in enumerate(blocks):
-            for column in block.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)):
-                if (risky := _formulas(column)).any():
-                    formulas, example = formulas + int(risky.sum()), example or column.filter(risky)[0]
-                    block = block.with_columns(_escaped(column)) if escape else block
-            if escape:
-                block.columns = _escaped(pl.Series(block.columns)).to_list()
+            texts = block.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
+            block = block.with_columns(escaped(text) for text in texts)
+            if index == 0:
+                block.columns = escaped(pl.Series(block.columns)).to_list()
             data = block.write_csv(separator=separator, include_header=index == 0, quote_style="non_numeric").encode()
             file.write(gzip.compress(data, 3, mtime=0) if path.suffix.lower() == ".gz" else data)
-    if escape or not formulas:
+    if not changed:
         return []
     return [
-        f"The output has {count(formulas, 'text value')} that a spreadsheet may run as a formula, such as {example!r}. "
-        "Values are written unchanged: import those columns as text, or use `escape_formulas`."
+        f"Put ' before {count(changed, 'cell')} that a spreadsheet would run as a formula, such as {example!r}. "
+        "For exact text, write Parquet or pass --no-escape-formulas (escape_formulas=False)."
     ]
-
-
-def _formulas(text: pl.Series) -> pl.Series:
-    """Boolean: the text that starts like a formula and is no plain number."""
-    return (text.str.contains(_FORMULA) & ~text.str.contains(r"^[+-]?\d*\.?\d+([eE][+-]?\d+)?$")).fill_null(False)
-
-
-def _escaped(text: pl.Series) -> pl.Series:
-    return ("'" + text).zip_with(_formulas(text), text).alias(text.name)

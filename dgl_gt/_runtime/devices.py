@@ -1,6 +1,7 @@
 """Where a model runs, and in what precision."""
 
 import contextlib
+import importlib
 import itertools
 
 import torch
@@ -22,7 +23,19 @@ def resolve_device(name: str | torch.device) -> torch.device:
         return torch.device("cpu")
     if (device.index or 0) >= (count := torch.cuda.device_count()):
         raise ValueError(f"device {device} is missing: torch {torch.__version__} sees {count} GPUs. Use cpu.")
+    check_triton()
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def check_triton() -> None:
+    """Refuse to run on a GPU without the compiler of its kernels."""
+    try:
+        importlib.import_module("triton")
+    except ImportError as error:
+        raise ValueError(
+            f"the GPU kernels need Triton, which cannot be imported ({error}). Run `pip install triton` (on Windows, "
+            "triton-windows), or use the device cpu."
+        ) from None
 
 
 def device_of(model: nn.Module) -> torch.device:

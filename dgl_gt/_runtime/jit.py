@@ -1,21 +1,26 @@
 """Compiling and launching threaded Numba kernels beside torch."""
 
 import contextlib
+import functools
+import os
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+import xxhash
+from numba.core.registry import cpu_target
 
 # Only ``prange`` loops are threaded; Numba's other parallel rewrites just lengthen compilation.
 _ONLY_PRANGE = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
 _LAUNCH = threading.Lock()  # Numba's portable threading layer aborts on concurrent launches
-
+_THREAD_OWNER: dict[str, int] = {}
 _COMPILE_TIMES: list[float] = []
 
 Kernel = Callable[..., Any]
@@ -31,6 +36,21 @@ def thread_count() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
+def claim_threads() -> None:
+    """Call before threaded work. Its thread pool does not survive ``fork``, and the child would hang or be killed."""
+    if _THREAD_OWNER.setdefault("process", os.getpid()) != os.getpid():
+        raise RuntimeError(
+            "this process was forked from one that had run a dgl-gt kernel, whose threads do not survive that. Start "
+            "processes with multiprocessing.get_context('spawn'), or for a DataLoader multiprocessing_context='spawn'."
+        )
+
+
+@functools.cache
+def has_avx512() -> bool:
+    """Whether kernels are compiled for AVX-512: by default for this processor, or as ``NUMBA_CPU_FEATURES`` says."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+
 def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
     """Compile a function with a ``prange`` loop at its first call, cache it on disk, and run it on torch's threads.
 
@@ -38,17 +58,15 @@ def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
     """
 
     def decorate(function: Kernel) -> Kernel:
-        function.__qualname__ = "_".join([function.__name__, *map(str, constants)])
-        dispatcher = numba.njit(parallel=dict(_ONLY_PRANGE), nogil=True, error_model="numpy")(function)  # type: ignore[call-overload]
+        compiled = functools.cache(functools.partial(_compile, function, signature, constants))
 
         def launch(*arguments: object) -> object:
+            claim_threads()
             with _LAUNCH:
                 threads = torch.get_num_threads()
                 numba.set_num_threads(thread_count())
                 try:
-                    if not dispatcher.overloads:
-                        _compile(dispatcher, signature)
-                    return dispatcher(*arguments)
+                    return compiled()(*arguments)
                 finally:
                     if torch.get_num_threads() != threads:  # Numba shares torch's OpenMP runtime, and resets it
                         torch.set_num_threads(threads)
@@ -58,17 +76,33 @@ def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
     return decorate
 
 
-def _compile(dispatcher: Any, signature: str) -> None:
-    start = time.perf_counter()
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+@functools.cache
+def _sources_digest(folder: Path) -> str:
+    """Numba watches only a kernel's own file, but helpers from the files beside it are compiled into it too."""
+    return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in sorted(folder.glob("*.py"))))
+
+
+def _compile(function: Kernel, signature: str, constants: tuple[object, ...]) -> Kernel:
+    """A cache that is missing, damaged, full or read-only costs a compilation and nothing else."""
+    start, digest = time.perf_counter(), _sources_digest(Path(function.__code__.co_filename).parent)
+    function.__qualname__ = "_".join([function.__name__, *map(str, constants), digest])
+    jit = functools.partial(numba.njit, parallel=dict(_ONLY_PRANGE), nogil=True, error_model="numpy")
+    dispatcher: Any = jit()(function)
+    try:
         dispatcher.enable_caching()
-    dispatcher.compile(signature)
+        dispatcher.compile(signature)
+    except Exception:  # a damaged file may raise anything, and a fault of the kernel's own is raised again below
+        if not dispatcher.overloads:
+            with contextlib.suppress(OSError):
+                dispatcher.recompile()  # empties the cache, so that the next process can fill it
+            dispatcher = jit(signature)(function)
     dispatcher.disable_compile()
     _COMPILE_TIMES.append(time.perf_counter() - start)
+    return dispatcher
 
 
 def split_evenly(cumulative_cost: np.ndarray, parts: int) -> np.ndarray:
     """Bounds ``[parts + 1]`` that cut rows into runs of about equal cost, given the running cost ``[rows + 1]``."""
-    bounds = np.searchsorted(cumulative_cost, np.arange(parts + 1) * int(cumulative_cost[-1]) // parts)
+    bounds = np.searchsorted(cumulative_cost, np.arange(parts + 1, dtype=np.int64) * int(cumulative_cost[-1]) // parts)
     bounds[-1] = len(cumulative_cost) - 1
     return bounds

@@ -30,7 +30,9 @@ class EdgeKind(IntEnum):
 def _permutations(sorted_keys: np.ndarray, degree: int, seed: int, draw: int) -> np.ndarray:
     """``[2, degree * n]``: the pairs ``(i, p(i))`` of one draw, with nodes numbered in the order of their keys."""
     hashes = hash_keys(sorted_keys, seed, range(draw * degree, (draw + 1) * degree))
-    return np.stack([np.tile(np.arange(len(sorted_keys)), degree), hashes.T.argsort(kind="stable").ravel()])
+    return np.stack(
+        [np.tile(np.arange(len(sorted_keys), dtype=np.int64), degree), hashes.T.argsort(kind="stable").ravel()]
+    )
 
 
 @functools.lru_cache(maxsize=1024)  # graphs of one size have the same default keys
@@ -63,7 +65,7 @@ def expander_pattern(sizes: Tensor, keys: Tensor, degree: int, seed: int) -> Pat
         start += len(own)
     pairs = np.concatenate(found, axis=1)
     u, v = torch.from_numpy(pairs[:, pairs[0] != pairs[1]])
-    return Pattern.from_edges(torch.cat([u, v]), torch.cat([v, u]), len(keys), symmetric=True)
+    return Pattern.from_edges(torch.cat([u, v]), torch.cat([v, u]), len(keys)).known_symmetric()
 
 
 def interaction_pattern(parts: dict[EdgeKind, Pattern], sizes: Tensor) -> Pattern:

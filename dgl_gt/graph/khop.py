@@ -1,11 +1,13 @@
 """The pattern of ``(A + I)^k``: exact, or capped at a number of neighbours a row."""
 
+from collections.abc import Iterator
+
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt._runtime.jit import kernel, thread_count
+from dgl_gt._runtime.jit import clock, kernel, thread_count
 from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.hashing import hash_keys
 from dgl_gt.graph.pattern import ALL, Pattern
@@ -13,6 +15,8 @@ from dgl_gt.memory import available_bytes, format_bytes
 
 _BYTES_A_PAIR = 8  # an index, and another in the transpose that the backward pass reads
 _STRIPE = 32  # threads take turns at runs of this many rows, which balances skewed degrees
+_EDGES_A_LAUNCH = 2**31  # the most that a first launch may visit, if every search covers the graph
+_QUICK_SECONDS = 0.1
 _NOTHING = np.empty(0, np.int32)
 
 
@@ -55,6 +59,8 @@ def _search(indptr, indices, hops, first_row, sizes, starts, out, threads):  # t
                             tail += np.uint64(seen[other] != stamp)
                             seen[other] = stamp
                     head = frontier_end
+                    if head == tail:
+                        break
                 sizes[row] = tail
                 if len(out):
                     start = np.uint64(starts[row])
@@ -72,12 +78,27 @@ def least_pairs(adjacency: Pattern, hops: int) -> int:
     return int(sizes.sum())
 
 
-def khop_sizes(adjacency: Pattern, hops: int) -> Tensor:
+def _search_rows(
+    adjacency: Pattern, hops: int, first: int, sizes: np.ndarray, starts: np.ndarray, out: np.ndarray
+) -> Iterator[int]:
+    """Search from the rows of ``sizes`` in short launches, between which Ctrl-C is heard. Yields how many are done."""
+    arrays, hops = (adjacency.indptr.numpy(), adjacency.indices.numpy()), min(hops, adjacency.num_rows)
+    done, step = 0, _STRIPE * thread_count() + _EDGES_A_LAUNCH // (adjacency.num_pairs + 1)
+    while done < len(sizes):
+        started, rows = clock(), slice(done, done + step)
+        _search(*arrays, hops, first + done, sizes[rows], starts[rows], out, thread_count())
+        done, step = rows.stop, step * 8 if clock() - started < _QUICK_SECONDS else step
+        yield done
+
+
+def khop_sizes(adjacency: Pattern, hops: int, must_fit: bool = False) -> Tensor:
     """The number of nodes within ``hops`` of each node, itself included. ``adjacency`` has no loops."""
     if hops == 1:
         return adjacency.degrees + 1
-    sizes = np.empty(adjacency.num_rows, np.int64)
-    _search(adjacency.indptr.numpy(), adjacency.indices.numpy(), hops, 0, sizes, sizes, _NOTHING, thread_count())
+    sizes = np.zeros(adjacency.num_rows, np.int64)
+    for done in _search_rows(adjacency, hops, 0, sizes, sizes, _NOTHING):
+        if must_fit:
+            _check_fits(int(sizes[:done].sum()), hops, "at least " if done < len(sizes) else "")
     return torch.from_numpy(sizes)
 
 
@@ -85,17 +106,17 @@ def khop_rows(adjacency: Pattern, hops: int, sizes: Tensor, rows: slice = ALL) -
     """A block of rows of the exact pattern, given ``khop_sizes``."""
     indptr = offsets_of(sizes[rows])
     out = torch.empty(int(indptr[-1]), dtype=torch.int32)
-    arrays = np.empty(len(indptr) - 1, np.int64), indptr.numpy(), out.numpy()
-    _search(adjacency.indptr.numpy(), adjacency.indices.numpy(), hops, rows.start or 0, *arrays, thread_count())
-    return Pattern(indptr, out, adjacency.num_cols, symmetric=adjacency.symmetric and rows == ALL)
+    for _ in _search_rows(
+        adjacency, hops, rows.start or 0, np.empty(len(indptr) - 1, np.int64), indptr.numpy(), out.numpy()
+    ):
+        pass
+    return Pattern(indptr, out, adjacency.num_cols).known_symmetric(adjacency._symmetric and rows == ALL)
 
 
 def khop_pattern(adjacency: Pattern, hops: int) -> Pattern:
     """The whole exact pattern. One that would not fit is refused before it is allocated."""
     _check_fits(least_pairs(adjacency, hops), hops, "at least ")
-    sizes = khop_sizes(adjacency, hops)
-    _check_fits(int(sizes.sum()), hops)
-    return khop_rows(adjacency, hops, sizes)
+    return khop_rows(adjacency, hops, khop_sizes(adjacency, hops, must_fit=True))
 
 
 @kernel("void(i8[::1], i4[::1], i4[:, ::1], i4[:, ::1], i8)")
@@ -135,6 +156,8 @@ def capped_pattern(adjacency: Pattern, hops: int, cap: int, keys: Tensor, seed: 
     for _ in range(hops):
         known, ranks = ranks, np.empty((count, cap), np.int32)
         _merge_lowest(adjacency.indptr.numpy(), adjacency.indices.numpy(), known, ranks, thread_count())
+        if np.array_equal(known, ranks):
+            break
     lacks_itself = ~(ranks == own).any(1)
     ranks[lacks_itself, -1] = own[lacks_itself, 0]
     real = ranks < count

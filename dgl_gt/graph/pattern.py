@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt.graph.build import offsets_of
+from dgl_gt.graph.build import check_weights, checked_ids, offsets_of
+from dgl_gt.graph.merge import merge_edges
 
 ALL = slice(None)
 
@@ -23,7 +24,6 @@ class Pattern:
         indices: int32 ``[pairs]``.
         weights: float32 ``[pairs]``, read by propagation.
         kinds: uint8 ``[pairs]``, read by attention.
-        symmetric: the pattern is known to be its own transpose.
     """
 
     indptr: Tensor
@@ -31,37 +31,54 @@ class Pattern:
     num_cols: int
     weights: Tensor | None = None
     kinds: Tensor | None = None
-    symmetric: bool = False
     num_kinds: int = field(default=0, init=False)
+    _symmetric: bool = field(default=False, init=False, repr=False)
+    _valid: bool = field(default=False, init=False, repr=False)
     _transposed: "Pattern | None" = field(default=None, init=False, repr=False)
     _origin: "weakref.ref[Pattern] | None" = field(default=None, init=False, repr=False)
     _copies: "dict[torch.device, Pattern]" = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.kinds is not None and len(self.kinds):
-            self.num_kinds = int(self.kinds.max()) + 1
+        self._arrays, self._stamp = self._state()
 
     @classmethod
-    def from_edges(
-        cls, source: Tensor, target: Tensor, num_nodes: int, weights: Tensor | None = None, symmetric: bool = False
-    ) -> "Pattern":
+    def from_edges(cls, source: Tensor, target: Tensor, num_nodes: int, weights: Tensor | None = None) -> "Pattern":
         """Row ``target`` reads column ``source``. Repeated edges merge, keeping their largest weight."""
-        if num_nodes >= 2**31:
-            raise ValueError(f"a graph may have at most {2**31 - 1:,} nodes, got {num_nodes:,}.")
-        codes = (target.numpy().astype(np.int64) << 32) | source.numpy()
-        if weights is None:
-            codes.sort()
-        else:
-            order = codes.argsort()
-            codes = codes[order]
-        first = np.ones(len(codes), bool)
-        np.not_equal(codes[1:], codes[:-1], out=first[1:])
+        source, target = checked_ids(source, num_nodes), checked_ids(target, num_nodes)
+        if source.ndim != 1 or source.shape != target.shape or (weights is not None and weights.shape != source.shape):
+            raise ValueError("sources, targets and weights must be flat tensors of one length.")
         if weights is not None:
-            weights = torch.from_numpy(np.maximum.reduceat(weights.numpy()[order], first.nonzero()[0]))
-        codes = codes[first]
-        indptr = np.searchsorted(codes, np.arange(num_nodes + 1) << 32)
-        indices = torch.from_numpy(codes.astype(np.int32))  # the low half
-        return cls(torch.from_numpy(indptr), indices, num_nodes, weights, symmetric=symmetric)
+            check_weights(weights := weights.detach().float().cpu())
+        rows, columns, largest = merge_edges(
+            target.numpy(), source.numpy(), None if weights is None else weights.numpy()
+        )
+        indptr = offsets_of(torch.from_numpy(np.bincount(rows, minlength=num_nodes)))
+        weights = None if largest is None else torch.from_numpy(largest)
+        return cls(indptr, torch.from_numpy(columns).int(), num_nodes, weights)
+
+    def known_symmetric(self, symmetric: bool = True) -> "Pattern":
+        """Let this pattern, whose maker knows it to be its own transpose, serve as that."""
+        self._symmetric = symmetric
+        return self
+
+    def check(self) -> None:
+        """Refuse what would send a kernel out of bounds. After an edit, forget all that was derived before it."""
+        if self._state()[1] != self._stamp:
+            for other in (self._transposed, None if self._origin is None else self._origin()):
+                if other is not None:
+                    other._transposed = other._origin = None
+            self._valid, self._symmetric, self._transposed, self._origin, self._copies = False, False, None, None, {}
+            self.indptr, self.indices = self.indptr.detach(), self.indices.detach()  # kernels cache by these objects
+            self._arrays, self._stamp = self._state()
+        if not self._valid:
+            _check_arrays(self)
+            self.num_kinds = int(self.kinds.max()) + 1 if self.kinds is not None and len(self.kinds) else 0
+            self._valid = True
+
+    def _state(self) -> tuple[list[Tensor], list[object]]:
+        """The arrays, which are kept so that no other takes their ids, and what changes when one is edited."""
+        arrays = [x for x in (self.indptr, self.indices, self.weights, self.kinds) if x is not None]
+        return arrays, [self.num_cols, *((id(x), x.is_inference() or x._version) for x in arrays)]
 
     @property
     def num_rows(self) -> int:
@@ -83,7 +100,8 @@ class Pattern:
     @property
     def transposed(self) -> "Pattern":
         """The same pairs grouped by column. Computed once."""
-        if self.symmetric:
+        self.check()
+        if self._symmetric:
             return self
         if self._origin is not None and (origin := self._origin()) is not None:
             return origin
@@ -94,13 +112,15 @@ class Pattern:
         return self._transposed
 
     def to(self, device: torch.device) -> "Pattern":
-        """This pattern on a device. The copy is made once."""
+        """This pattern on a device, checked. The copy is made once."""
+        self.check()
         if device == self.indptr.device:
             return self
         if device not in self._copies:
             with torch.inference_mode(False):
                 moved = {name: getattr(self, name).to(device) for name in ("indptr", *self._pair_fields())}
             self._copies[device] = replace(self, **moved)
+            self._copies[device].check()
         return self._copies[device]
 
     def rows(self, rows: slice) -> "Pattern":
@@ -110,7 +130,7 @@ class Pattern:
             return self
         first, last = int(self.indptr[start]), int(self.indptr[stop])
         cut = {name: getattr(self, name)[first:last] for name in self._pair_fields()}
-        return replace(self, indptr=self.indptr[start : stop + 1] - first, symmetric=False, **cut)
+        return replace(self, indptr=self.indptr[start : stop + 1] - first, **cut)
 
     def diagonal_blocks(self, blocks: Sequence[slice]) -> "Pattern":
         """Join these blocks of a block-diagonal pattern, in the order given: the pattern of a shuffled batch."""
@@ -123,10 +143,32 @@ class Pattern:
         for block, columns in zip(blocks, joined["indices"].split([part.num_pairs for part in parts]), strict=True):
             columns += row - block.start
             row += block.stop - block.start
-        return replace(self, indptr=indptr, num_cols=row, **joined)
+        return replace(self, indptr=indptr, num_cols=row, **joined).known_symmetric(self._symmetric)
 
     def _pair_fields(self) -> list[str]:
         return [name for name in ("indices", "weights", "kinds") if getattr(self, name) is not None]
+
+
+def _check_arrays(pattern: Pattern) -> None:
+    indptr, indices = pattern.indptr, pattern.indices
+    for name, dtype in (
+        ("indptr", torch.int64),
+        ("indices", torch.int32),
+        ("weights", torch.float32),
+        ("kinds", torch.uint8),
+    ):
+        x = getattr(pattern, name)
+        if x is not None and not (x.dtype == dtype and x.ndim == 1 and x.is_contiguous()):
+            raise ValueError(f"a pattern's {name} must be flat, contiguous {dtype}, got {x.dtype} {list(x.shape)}.")
+        if x is not None and name != "indptr" and len(x) != len(indices):
+            raise ValueError(f"a pattern with {len(indices):,} pairs needs as many {name}, got {len(x):,}.")
+    if not len(indptr) or indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(f"a pattern's indptr must rise from 0 to its number of pairs, {len(indices):,}.")
+    if len(indices) and not all(0 <= int(end) < pattern.num_cols for end in indices.aminmax()):
+        bad = indices[(indices < 0) | (indices >= pattern.num_cols)]
+        raise ValueError(
+            f"{len(bad)} of a pattern's indices lie outside 0..{pattern.num_cols - 1}, such as {int(bad[0])}."
+        )
 
 
 def _transpose(pattern: Pattern) -> Pattern:

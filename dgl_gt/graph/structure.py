@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal, TypeVar
 
 import torch
+import xxhash
 from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
@@ -14,7 +15,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph import khop
 from dgl_gt.graph.blocks import AtOnce, InBlocks, RowSource
-from dgl_gt.graph.build import check_weights, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
+from dgl_gt.graph.build import check_weights, checked_ids, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
 from dgl_gt.graph.expander import EdgeKind, expander_pattern, interaction_pattern
 from dgl_gt.graph.pattern import ALL, Pattern
 
@@ -36,42 +37,18 @@ class Structure:
     """A graph's patterns, on the host, and the way its rows are to be run. Get one with ``structure_of``."""
 
     def __init__(self, graph: DGLGraph) -> None:
-        if not graph.is_homogeneous:
-            raise ValueError("the graph must have one node type and one edge type. Convert it with dgl.to_homogeneous.")
         self.num_nodes: int = graph.num_nodes()
-        self.sizes = graph_sizes(graph).clone()
-        self.keys = node_keys(graph).clone()
+        self.sizes, self.keys = graph_sizes(graph).clone(), node_keys(graph).clone()
         self.blocks = AtOnce()
-        self._graph, self._topology = weakref.ref(graph), graph._graph
-        self._has_keys = "key" in graph.ndata
-        self._source, self._target = (end.long().cpu() for end in graph.edges())
-        weights = edge_weights(graph)
-        self._weights = None if weights is None else weights.clone()
+        self._graph, self._topology, self._fingerprint = weakref.ref(graph), graph._graph, _fingerprint(graph)
+        self._source, self._target = (checked_ids(end, self.num_nodes) for end in graph.edges())
+        self._weights = edge_weights(graph)
         self._derived: dict[Hashable, Any] = {}
         self._parent: tuple[Structure, list[slice]] | None = None
-        self._validate()
-
-    def _validate(self) -> None:
         if self._weights is not None:
             check_weights(self._weights)
-        for ends in (self._source, self._target):
-            if len(ends) and int(ends.min()) < 0:
-                raise ValueError(f"node ids must not be negative, but an edge has the end {int(ends.min())}.")
         if len(self.sizes) > 1 and not torch.equal(self.owners[self._source], self.owners[self._target]):
             raise ValueError("an edge joins two graphs of the batch. Its batch sizes do not match its edges.")
-
-    def describes(self, graph: DGLGraph) -> bool:
-        """Whether the graph's edges, batch sizes, weights and keys are still what this was derived from."""
-        if graph._graph is not self._topology or not torch.equal(graph_sizes(graph), self.sizes):
-            return False
-        if ("key" in graph.ndata) != self._has_keys or (
-            self._has_keys and not torch.equal(node_keys(graph), self.keys)
-        ):
-            return False
-        weights = edge_weights(graph)
-        if weights is None or self._weights is None:
-            return weights is self._weights
-        return torch.equal(weights, self._weights)
 
     @untraced
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -145,8 +122,8 @@ class Structure:
             weights = torch.cat([weights] * (1 + symmetric) + [torch.ones(len(nodes))])
         sources, targets = ([u, v], [v, u]) if symmetric else ([u], [v])
         return Pattern.from_edges(
-            torch.cat([*sources, nodes]), torch.cat([*targets, nodes]), self.num_nodes, weights, symmetric
-        )
+            torch.cat([*sources, nodes]), torch.cat([*targets, nodes]), self.num_nodes, weights
+        ).known_symmetric(symmetric)
 
     def neighborhood_sizes(self, flow: Flow, hops: int) -> Tensor:
         """The size of each row of ``(A + I)^hops``, without building it."""
@@ -194,6 +171,13 @@ class Structure:
         return self.derived(("interactions", direction, degree, seed), build)
 
 
+def _fingerprint(graph: DGLGraph) -> list[int | None]:
+    """Hashes of all that patterns depend on. DGL shares its edges with the caller, who may edit them in place."""
+    keys = node_keys(graph) if "key" in graph.ndata else None
+    arrays = *graph.edges(), graph_sizes(graph), keys, edge_weights(graph)
+    return [None if x is None else xxhash.xxh3_64_intdigest(x.cpu().contiguous().numpy().data) for x in arrays]
+
+
 _STRUCTURES: "weakref.WeakKeyDictionary[DGLGraph, Structure]" = weakref.WeakKeyDictionary()
 
 
@@ -204,8 +188,10 @@ def structure_of(graph: DGLGraph | Structure) -> Structure:
         return graph
     if not isinstance(graph, DGLGraph):
         raise TypeError(f"expected a DGLGraph, got {type(graph).__name__}. Calls take the graph first.")
+    if not graph.is_homogeneous:
+        raise ValueError("the graph must have one node type and one edge type. Convert it with dgl.to_homogeneous.")
     known = _STRUCTURES.get(graph)
-    if known is None or not known.describes(graph):
+    if known is None or known._topology is not graph._graph or known._fingerprint != _fingerprint(graph):
         with torch.inference_mode(False):
             known = _STRUCTURES[graph] = Structure(graph)
     return known

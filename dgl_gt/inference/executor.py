@@ -12,6 +12,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.blocks import InBlocks
 from dgl_gt.graph.khop import least_pairs
 from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.inference.mode import evaluating
 from dgl_gt.memory import available_bytes, format_bytes, parse_bytes
 from dgl_gt.nn.attention import DenseAttention, SparseAttention
 from dgl_gt.nn.networks import Network
@@ -114,23 +115,18 @@ def infer(
         block_rows: the rows of a block, by default as many as the budget and the cache allow.
         on_rows: called with the size of each block that is done.
     """
-    device, modes = device_of(model), [(module, module.training) for module in model.modules()]
+    device = device_of(model)
     block = check_feasible(model, graph, memory, block_rows, max_hours)
 
     def on_device() -> Tensor:
         return (features() if callable(features) else features).to(device)
 
-    model.eval()
-    try:
-        with torch.no_grad(), in_precision(precision, device):
-            if block is not None and isinstance(model, Network):
-                embedded = model.embed(structure_of(graph).in_blocks(InBlocks(*block, on_rows)), on_device)
-                return Outputs(model.head(embedded).float().cpu(), embedded.float().cpu() if embeddings else None)
-            if embeddings and not hasattr(model, "embed"):
-                raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")
-            x = on_device()
-            own = model.embed(graph, x).float().cpu() if embeddings else None  # type: ignore[operator]
-            return Outputs(model(graph, x).float().cpu(), own)
-    finally:
-        for module, training in modes:
-            module.training = training
+    with evaluating(model), torch.no_grad(), in_precision(precision, device):
+        if block is not None and isinstance(model, Network):
+            embedded = model.embed(structure_of(graph).in_blocks(InBlocks(*block, on_rows)), on_device)
+            return Outputs(model.head(embedded).float().cpu(), embedded.float().cpu() if embeddings else None)
+        if embeddings and not hasattr(model, "embed"):
+            raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")
+        x = on_device()
+        own = model.embed(graph, x).float().cpu() if embeddings else None  # type: ignore[operator]
+        return Outputs(model(graph, x).float().cpu(), own)

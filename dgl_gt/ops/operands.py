@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
@@ -11,7 +12,7 @@ from dgl_gt.graph.pattern import Pattern
 from dgl_gt.graph.structure import structure_of
 
 
-class Sweeps(NamedTuple):
+class Patterns(NamedTuple):
     """A pattern on a device, and what the backward pass reads: its transpose, or itself where there is no such pass."""
 
     rows: Pattern
@@ -19,17 +20,16 @@ class Sweeps(NamedTuple):
 
 
 @untraced
-def sweeps(graph: DGLGraph | Pattern, device: torch.device, backward: bool) -> Sweeps:
-    """The patterns of an op's first argument. A graph stands for its distinct stored edges."""
-    if device.type not in ("cpu", "cuda"):
+def patterns_for(graph: DGLGraph | Pattern, *operands: Tensor | None) -> Patterns:
+    """The patterns of an op on these operands. A graph stands for its distinct stored edges."""
+    tensors = [x for x in operands if x is not None]
+    if (device := tensors[0].device).type not in ("cpu", "cuda"):
         raise ValueError(f"the sparse ops run on cpu and cuda, but the features are on {device}.")
+    if any(x.dtype != torch.float64 and unpack_dual(x).tangent is not None for x in tensors):
+        raise NotImplementedError("the sparse kernels have no forward-mode derivative. Use backward mode, or float64.")
     pattern = graph if isinstance(graph, Pattern) else structure_of(graph).stored()
-    return Sweeps(pattern.to(device), (pattern.transposed if backward else pattern).to(device))
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    """Whether autograd will record an op on these."""
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    backward = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    return Patterns(pattern.to(device), (pattern.transposed if backward else pattern).to(device))
 
 
 def check_dropout(dropout: float, name: str = "dropout") -> None:

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dgl_gt._runtime.dgl_import import DGLGraph, dgl
+from dgl_gt._runtime.jit import claim_threads
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
-from dgl_gt.ops.operands import needs_gradient, sweeps
+from dgl_gt.ops.operands import patterns_for
 
 torch.library.define(
     "dgl_gt::propagate",
@@ -18,31 +19,31 @@ torch.library.define(
     " -> Tensor",
 )
 
-# By a pattern's ``indices``. The values hold aliases of it, never the key itself, so they die with the pattern.
-_BLOCKS, _MATRICES = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+# By a pattern's ``indices``. The values never hold the key itself, so they die with the pattern.
+_BLOCKS = WeakIdKeyDictionary()
 
 
 def _block(indptr: Tensor, indices: Tensor, num_cols: int) -> DGLGraph:
+    """DGL crashes on large outputs with int32 ids, and without edge ids once a row's messages outgrow the cache."""
     if indices not in _BLOCKS:
-        csc = indptr.detach(), indices.long(), indptr.new_empty(0)  # DGL's int32 kernels crash on large outputs
+        csc = indptr.detach(), indices.long(), torch.arange(len(indices))
         _BLOCKS[indices] = dgl.create_block(("csc", csc), num_src_nodes=num_cols, num_dst_nodes=len(indptr) - 1)
     return _BLOCKS[indices]
 
 
 def _matrix(indptr: Tensor, indices: Tensor, weights: Tensor | None, num_cols: int) -> Tensor:
-    if indices not in _MATRICES:
-        index_type = torch.int32 if len(indices) < 2**31 else torch.int64
-        values = torch.ones(len(indices), device=indices.device) if weights is None else weights
-        parts = indptr.detach().to(index_type), indices.detach().to(index_type), values.detach()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
-            _MATRICES[indices] = torch.sparse_csr_tensor(*parts, (len(indptr) - 1, num_cols), check_invariants=False)
-    return _MATRICES[indices]
+    index_type = torch.int32 if len(indices) < 2**31 else torch.int64
+    values = torch.ones(len(indices), device=indices.device) if weights is None else weights.detach()
+    parts = indptr.to(index_type), indices.to(index_type), values
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
+        return torch.sparse_csr_tensor(*parts, (len(indptr) - 1, num_cols), check_invariants=False)
 
 
 @torch.library.impl("dgl_gt::propagate", ("cpu", "cuda"))
 def _propagate(x: Tensor, indptr: Tensor, indices: Tensor, weights: Tensor | None, *_: Any) -> Tensor:
     if not len(indices) or not x.numel():
         return x.new_zeros(len(indptr) - 1, x.shape[1])
+    claim_threads()
     x = x.detach().contiguous()
     if x.is_cuda and x.dtype != torch.float32:
         from dgl_gt.ops.cuda import propagate as triton_kernel
@@ -76,7 +77,7 @@ def propagate(graph: DGLGraph | Pattern, x: Tensor) -> Tensor:
     ``w`` is ``edata["weight"]``, or 1; it gets no gradient. Sums are float32, or float64 for such inputs.
     On the CPU, unweighted messages pass through DGL.
     """
-    rows, columns = sweeps(graph, x.device, needs_gradient(x))
+    rows, columns = patterns_for(graph, x)
     if x.ndim == 0 or len(x) != rows.num_cols or not x.is_floating_point():
         raise ValueError(f"x must be a float tensor [{rows.num_cols}, ...], got {x.dtype} {list(x.shape)}.")
     if x.dtype == torch.float64:

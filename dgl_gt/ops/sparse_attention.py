@@ -1,5 +1,6 @@
 """Multi-head attention over a sparse pattern, as one fused op."""
 
+import functools
 import importlib
 import math
 from types import ModuleType
@@ -12,7 +13,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
-from dgl_gt.ops.operands import Sweeps, check_dropout, needs_gradient, packed_rows, sweeps
+from dgl_gt.ops.operands import Patterns, check_dropout, packed_rows, patterns_for
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor indptr, Tensor indices, Tensor? kinds, "
@@ -56,10 +57,19 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.mark_non_differentiable(output[1])
 
 
-def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad: Tensor, _lse_grad: Tensor) -> tuple[Tensor | None, ...]:
     *tensors, seed = ctx.saved_tensors
-    *grads, dkinds = torch.ops.dgl_gt.sparse_attention_backward(grad, *tensors, ctx.clamp, ctx.dropout, seed)
-    return *grads, *[None] * 6, None if tensors[-1] is None else dkinds, None, None, None
+    _, _, q, k, v, indptr, indices, kinds, *_, kind_scale = tensors
+    if torch.is_grad_enabled():  # a second derivative is wanted, and the kernels record none
+        pattern, inputs = (
+            Pattern(indptr, indices, len(k), kinds=kinds),
+            [x for x in (q, k, v, kind_scale) if x is not None],
+        )
+        plain = functools.partial(reference.sparse_attention, pattern, clamp=ctx.clamp, dropout=ctx.dropout, seed=seed)
+        grads = torch.func.vjp(plain, *(x.float() for x in inputs))[1](grad.float())
+    else:
+        grads = torch.ops.dgl_gt.sparse_attention_backward(grad, *tensors, ctx.clamp, ctx.dropout, seed)
+    return *grads[:3], *[None] * 6, None if kind_scale is None else grads[3], None, None, None
 
 
 torch.library.register_autograd("dgl_gt::sparse_attention", _differentiate, setup_context=_save)
@@ -68,11 +78,11 @@ torch.library.register_autograd("dgl_gt::sparse_attention", _differentiate, setu
 @untraced
 def _checked(
     graph: DGLGraph | Pattern, q: Tensor, k: Tensor, v: Tensor, kind_scale: Tensor | None, dropout: float, clamp: float
-) -> Sweeps:
+) -> Patterns:
     check_dropout(dropout)
     if not clamp > 0:
         raise ValueError(f"clamp must be positive, got {clamp}.")
-    pattern, _ = found = sweeps(graph, q.device, needs_gradient(q, k, v, kind_scale))
+    pattern, _ = found = patterns_for(graph, q, k, v, kind_scale)
     if q.ndim != 3 or len(q) != pattern.num_rows or not k.shape == v.shape == (pattern.num_cols, *q.shape[1:]):
         raise ValueError(
             f"q must be [{pattern.num_rows}, H, D], and k and v [{pattern.num_cols}, H, D], a row a node. "

@@ -222,5 +222,5 @@ def test_thread_count_is_left_alone_and_changes_nothing(awkward_graph):
 def test_int32_graphs(awkward_graph):
     graph, x = awkward_graph(), torch.randn(40, 3)
     assert torch.equal(ops.propagate(graph.int(), x), ops.propagate(graph, x))
-    with pytest.raises(ValueError, match="negative"):
+    with pytest.raises(ValueError, match=r"outside 0..1, such as -1"):
         ops.propagate(dgl.graph(([-1], [1]), num_nodes=2), x[:2])

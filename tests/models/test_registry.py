@@ -62,3 +62,16 @@ def test_damaged_foreign_and_newer_checkpoints(tmp_path):
     path.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(ValueError, match="damaged"):
         zoo.load(path)
+
+
+def test_options_are_checked_when_annotations_are_text(monkeypatch):
+    monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
+
+    @zoo.register("mine")
+    class Mine(torch.nn.Module):
+        def __init__(self, in_feats: "int", out_feats: "int", sizes: "tuple[int, ...]" = (), tag: "Absent" = 1):  # noqa: F821
+            super().__init__()
+
+    assert zoo.config(zoo.build("mine", in_feats=1, out_feats=1, sizes=[2], tag="any"))["sizes"] == [2]
+    with pytest.raises(ValueError, match="sizes must be a whole number"):
+        zoo.build("mine", in_feats=1, out_feats=1, sizes=["wide"])

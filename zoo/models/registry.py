@@ -1,14 +1,13 @@
 """Models by name."""
 
 import copy
-import functools
 import importlib
 import importlib.util
 import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,7 @@ from torch import nn
 
 from dgl_gt._runtime.checks import check_choice
 from zoo.models.builders import BUILT_IN
-from zoo.models.options import check_types, plain
+from zoo.models.options import check_types, parameters_with_types, plain
 
 Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
 
@@ -49,19 +48,18 @@ def builder(name: str) -> Callable[..., nn.Module]:
     return _BUILDERS[name]
 
 
-@functools.cache
-def _signature(function: Callable[..., nn.Module]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
-
-
 def parameters_of(name: str) -> dict[str, inspect.Parameter]:
     """A model's named options."""
-    return {key: p for key, p in _signature(builder(name)).items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return {
+        key: p
+        for key, p in parameters_with_types(builder(name)).items()
+        if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    }
 
 
 def takes_any_option(name: str) -> bool:
     """Whether the builder has ``**options``."""
-    return any(p.kind is p.VAR_KEYWORD for p in _signature(builder(name)).values())
+    return any(p.kind is p.VAR_KEYWORD for p in parameters_with_types(builder(name)).values())
 
 
 def build(name: str, **options: Any) -> nn.Module:
@@ -69,16 +67,11 @@ def build(name: str, **options: Any) -> nn.Module:
     parameters, options = parameters_of(name), plain(options)
     for option in () if takes_any_option(name) else options:
         check_choice(f"{name} option", option, parameters)
-    check_types(parameters, options)
     options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **options}
+    check_types(parameters, options)
     if missing := [key for key in parameters if key not in options]:
         raise ValueError(f"{name} needs {' and '.join(missing)}.")
-    try:
-        saved = json.loads(json.dumps({"name": name, **options}))
-    except TypeError as error:
-        raise ValueError(
-            f"the options of {name} must be plain JSON, so that a checkpoint can hold them: {error}."
-        ) from None
+    saved = json.loads(json.dumps({"name": name, **options}))
     model = _BUILDERS[name](**options)
     if not isinstance(model, nn.Module):
         raise TypeError(f"the builder of {name} must return a torch.nn.Module, got {type(model).__name__}.")

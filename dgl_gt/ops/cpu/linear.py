@@ -8,14 +8,12 @@ passes over memory. These kernels read each operand once and add both on the way
 import functools
 from typing import Any
 
-import llvmlite.binding
 import numba
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from dgl_gt._runtime.jit import Kernel, kernel, thread_count
+from dgl_gt._runtime.jit import Kernel, has_avx512, kernel, thread_count
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, fresh, matrix
 from dgl_gt.ops.cpu.simd import load, store, zeros
@@ -23,12 +21,11 @@ from dgl_gt.ops.cpu.simd import load, store, zeros
 _BLOCK = 64  # rows that stay in the cache while all output columns are made from them
 _MAX_WIDTH = 512
 _MIN_ROWS = 1024
-_AVX512 = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
 
 
 def suits(rows: int, width: int) -> bool:
     """Whether a product with this output shape is faster here than in torch."""
-    return _AVX512 and rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH
+    return rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH and has_avx512()
 
 
 @simd.inlined
@@ -113,11 +110,12 @@ class Linear(torch.autograd.Function):
         return product(x, weight.T, bias, add)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         grad = grad.contiguous()
         wants_x, _, wants_bias, wants_add = ctx.needs_input_grad
+        if torch.is_grad_enabled():  # a second derivative is wanted, and the kernels record none
+            return grad @ weight, grad.T @ x, grad.sum(0) if wants_bias else None, grad if wants_add else None
         sums = x.new_zeros(thread_count(), x.shape[1] + 1, len(weight))
         _kernels_for(len(weight))[1](matrix(x).T, matrix(grad), sums.numpy())
         total = sums.sum(0)

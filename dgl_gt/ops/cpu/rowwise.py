@@ -8,9 +8,9 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from dgl_gt._runtime.jit import Kernel, kernel, thread_count
+from dgl_gt.ops import reference
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
 from dgl_gt.ops.cpu.simd import load, store, zeros
@@ -92,19 +92,27 @@ class Rowwise(torch.autograd.Function):
         norm = ABSENT if scale is None else matrix(torch.stack([scale, shift]))
         seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
         moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
-        ctx.settings = norm, moments, relu, seed, *dropout_constants(dropout)
+        ctx.dropout, ctx.settings = dropout, (norm, moments, relu, seed, *dropout_constants(dropout))
         out = fresh(x)
         _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
-        ctx.save_for_backward(x if scale is not None or (relu and add is not None) else out if relu else None)
+        kept = x if scale is not None or (relu and add is not None) else out if relu else None
+        ctx.save_for_backward(kept, scale, shift)
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x,) = ctx.saved_tensors
+        x, scale, shift = ctx.saved_tensors
+        dadd = grad if ctx.needs_input_grad[5] else None
+        if torch.is_grad_enabled():  # a second derivative is wanted, and the kernel records none
+            relu, seed = ctx.settings[2:4]
+            places = torch.arange(len(grad))[:, None], torch.arange(grad.shape[1])
+            kept = reference.keep_mask(seed, *places, ctx.dropout) / (1 - ctx.dropout)
+            inputs = [grad.detach() if x is None else x, *([] if scale is None else [scale, shift])]
+            backward = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm or None, relu, 0.0), *inputs)[1]
+            return *backward(grad * kept), *[None] * (5 - len(inputs)), dadd
         dx, dnorm = fresh(grad), grad.new_zeros(thread_count(), 2, grad.shape[1])
         saved = ABSENT if x is None else matrix(x)
         _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm.numpy())
         dscale, dshift = dnorm.sum(0) if len(ctx.settings[0]) else (None, None)
-        return dx, dscale, dshift, None, None, grad if ctx.needs_input_grad[5] else None
+        return dx, dscale, dshift, None, None, dadd

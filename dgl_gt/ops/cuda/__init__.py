@@ -6,3 +6,7 @@ atomically, so results are the same from run to run.
 
 Shapes: R rows, C columns, P pairs, H heads, D head width, K kinds of pair, F features.
 """
+
+from dgl_gt._runtime.devices import check_triton
+
+check_triton()

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dgl_gt import DGLGraph, Split
+from dgl_gt.graph.merge import merge_edges
 
 
 def check_rows(values: Any, rows: int, what: str) -> None:
@@ -28,22 +29,18 @@ def check_range(values: np.ndarray, low: int, high: int, what: str) -> None:
         raise ValueError(f"{what} must be from {low} to {high}, but row {place[0] + 1} has {values[tuple(place)]}")
 
 
-def _distinct(codes: np.ndarray) -> np.ndarray:
-    codes = np.sort(codes)  # many times faster than np.unique, which hashes
-    return codes[np.diff(codes, prepend=-1) != 0]
-
-
 def is_symmetric(graph: DGLGraph) -> bool:
-    """Whether every edge is also stored the other way."""
-    (u, v), nodes = (end.numpy() for end in graph.edges()), graph.num_nodes()
-    return np.array_equal(_distinct(u * nodes + v), _distinct(v * nodes + u))
+    """Whether every edge is also stored the other way, with the same weight."""
+    (u, v), weights = (end.numpy() for end in graph.edges()), graph.edata.get("weight")
+    weights = None if weights is None else weights.numpy()
+    return all(map(np.array_equal, merge_edges(u, v, weights), merge_edges(v, u, weights)))  # type: ignore[arg-type]
 
 
 def both_ways(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Sources and targets that hold each of the ``[E, 2]`` edges exactly once in each direction."""
     check_range(edges, 0, nodes - 1, "node ids")
     u, v = edges.astype(np.int64, copy=False).T
-    return np.divmod(_distinct(np.concatenate([u * nodes + v, v * nodes + u])), nodes)
+    return merge_edges(np.concatenate([u, v]), np.concatenate([v, u]))[:2]
 
 
 def constant_features(nodes: int) -> Tensor:
@@ -71,7 +68,7 @@ def one_hot(codes: np.ndarray, widths: Sequence[int] | None = None) -> Tensor:
         widths, codes = [len(values) for values, _ in found], np.stack([inverse for _, inverse in found], axis=1)
     for column, width in zip(codes.T, widths, strict=True):
         check_range(column, 0, width - 1, "category numbers")
-    places = codes + np.cumsum([0, *widths[:-1]])
+    places = codes + np.cumsum([0, *widths[:-1]], dtype=np.int64)
     return torch.zeros(len(codes), sum(widths)).scatter_(1, torch.from_numpy(places), 1.0)
 
 

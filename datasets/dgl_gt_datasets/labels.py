@@ -1,9 +1,10 @@
 """Encoding raw labels, and telling the task from them where that is clear."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -13,14 +14,12 @@ from torch import Tensor
 from dgl_gt import Dataset, DGLGraph, Split
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt.data.dataset import Level, Metric, Task
+from dgl_gt.tasks.metrics import METRICS
 from dgl_gt_datasets.arrays import check_range, constant_features
 
-METRICS: dict[Task, tuple[Metric, ...]] = {  # the default comes first
-    "binary": ("accuracy", "roc-auc", "average-precision"),
-    "multiclass": ("accuracy",),
-    "multilabel": ("roc-auc", "average-precision", "accuracy"),
-    "regression": ("rmse", "mae"),
-}
+# Spellings of "no value". Among numbers they mean just that; among text they may be a class, as NA is a continent.
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"]
+_NO_LABEL = re.compile(r"unk|tbd|missing|(un|not?[ _-]?)(known|label(l?ed)?|defined|assigned|classified|specified)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +80,7 @@ def distinct_classes(values: np.ndarray, missing: np.ndarray | None = None) -> L
         raise ValueError(f"classification needs two classes or more, but the labels hold only {classes.tolist()}.")
     indices = np.full(len(values), -1)
     indices[known] = inverse
-    names = [str(value).removesuffix(".0") if classes.dtype.kind == "f" else str(value) for value in classes]
-    return class_indices(indices, names)
+    return class_indices(indices, _spelled(classes).tolist())
 
 
 def label_columns(values: np.ndarray, task: Task, names: Sequence[str] = ()) -> Labels:
@@ -132,12 +130,42 @@ def infer_task(values: np.ndarray) -> Task:
     return "multiclass"
 
 
-def encode_labels(labels: ArrayLike, task: Task | None = None, class_names: Sequence[str] = ()) -> Labels:
-    """Encode a user's labels. None, NaN and ``""`` are missing; so is the class -1, except in labels of -1 and 1.
+def not_classes(names: Sequence[str], numbers: np.ndarray, as_class: Collection[str]) -> list[str]:
+    """Those of a label's distinct values that mean "no label". ``numbers`` has each as a number, or NaN.
+
+    Among numbers these are words such as ``NA``, and -1 below two or more classes. Any other word that may mean
+    "no label" is an error that asks. What ``as_class`` names is a class.
+    """
+    blank = np.array([name.casefold() in MISSING_WORDS for name in names], dtype=bool)
+    numeric = not np.isnan(numbers[~blank]).any()
+    found = blank & numeric
+    if numeric and (numbers > -1).sum() >= 2 and not (numbers < -1).any():
+        found |= numbers == -1
+    for name, is_blank, is_found in zip(names, blank, found, strict=True):
+        if (is_blank or _NO_LABEL.fullmatch(name.casefold())) and not is_found and name not in as_class:
+            raise ValueError(
+                f"is the label {name!r} a class, or does it mark rows that have no label? For no label, pass "
+                f"--unlabelled {name!r} (unlabelled=[{name!r}]). For a class, pass --as-class {name!r} "
+                f"(as_class=[{name!r}])."
+            )
+    return [name for name, is_found in zip(names, found, strict=True) if is_found and name not in as_class]
+
+
+def encode_labels(
+    labels: ArrayLike,
+    task: Task | None = None,
+    class_names: Sequence[str] = (),
+    unlabelled: Collection[str] = (),
+    as_class: Collection[str] = (),
+) -> Labels:
+    """Encode a user's labels. None, NaN, ``""`` and ``unlabelled`` are missing; see also ``not_classes``.
 
     With ``class_names``, numbers are indices into it and text is looked up in it.
     """
     values, missing = _values_and_missing(labels)
+    if unlabelled:
+        missing = missing | np.isin(_spelled(values), list(unlabelled))
+        values = np.where(missing, "" if values.dtype.kind == "U" else np.nan, values)
     if task is None:
         inferred = infer_task(values) if values.ndim == 2 or not class_names else "multiclass"
     else:
@@ -158,11 +186,26 @@ def encode_labels(labels: ArrayLike, task: Task | None = None, class_names: Sequ
     elif class_names:
         encoded = class_indices(values, class_names)
     else:
-        minus_one_is_a_class = text or (values[~missing] < -1).any() or np.isin(values[~missing], (-1, 1)).all()
-        encoded = distinct_classes(values, missing if minus_one_is_a_class else missing | (values == -1))
+        distinct = np.unique(values[~missing])
+        names = _spelled(distinct).tolist()
+        numbers = np.array([float(name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else np.nan for name in names])
+        dropped = distinct[np.isin(names, not_classes(names, numbers, as_class))]
+        encoded = distinct_classes(values, missing | np.isin(values, dropped))
     if task == "binary" and encoded.num_classes != 2:
         raise ValueError(f"binary labels need two classes, got {encoded.num_classes}. Pass task='multiclass'.")
     return encoded
+
+
+def _spelled(values: np.ndarray) -> np.ndarray:
+    """Values as text. The float 7.0 is ``"7"``."""
+    if values.dtype.kind != "f":
+        return values.astype(str)
+    return np.array([str(value).removesuffix(".0") for value in values.flat]).reshape(values.shape)
+
+
+def spellings(values: Any) -> list[str]:
+    """One label value, or several, as text."""
+    return [str(_spelled(np.asarray(value))) for value in ([values] if np.isscalar(values) else values)]
 
 
 def _values_and_missing(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,9 @@
 """A user's own graph, or list of graphs, as a ``Dataset``."""
 
+import functools
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,15 @@ from torch import Tensor
 
 from dgl_gt import Dataset, DGLGraph, Split
 from dgl_gt.data.dataset import Level, Metric, Task
-from dgl_gt.graph.build import edge_weights, graph_sizes, make_graph, node_keys
+from dgl_gt.graph.build import check_weights, edge_weights, graph_sizes, make_graph, node_keys, owners_of
+from dgl_gt.graph.merge import merge_edges
+from dgl_gt.tasks.metrics import default_metric
 from dgl_gt_datasets.arrays import check_range, checked_split, dense_features, is_symmetric
-from dgl_gt_datasets.labels import encode_labels
+from dgl_gt_datasets.labels import encode_labels, spellings
 
-_MASKS = ("train_mask", "val_mask", "test_mask")
+_MASKS = [
+    re.compile(rf"({part})_?masks?", re.IGNORECASE) for part in ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,8 @@ def from_graph(
     task: Task | None = None,
     metric: Metric | None = None,
     class_names: Sequence[str] = (),
+    unlabelled: Any = (),
+    as_class: Any = (),
     directed: bool | None = None,
     level: Level | None = None,
     num_nodes: int | None = None,
@@ -50,20 +58,22 @@ def from_graph(
         features: dense or sparse ``[N, F]``, or a list with one matrix a graph. By default ``ndata["feat"]``, or else
             one constant feature.
         task: needed only where the labels leave it open.
-        directed: by default, true unless every edge is also stored the other way. False adds the missing reverses.
+        unlabelled, as_class: label values that mean "no label", and those that are classes though they may seem not.
+        directed: by default, true unless every edge is also stored the other way with the same weight. False stores
+            each pair both ways, with the larger of its weights.
         level: by default ``"graph"`` for a list or a DGL batch, and otherwise ``"node"``.
         num_nodes: of an edge array. By default the row count of the features or labels.
 
-    ``ndata["train_mask"]``, ``"val_mask"`` and ``"test_mask"`` of a single graph become the ``official`` split.
+    ``ndata["train_mask"]``, ``"val_mask"`` and ``"test_mask"``, or those that exist, become the data's own split.
     """
     is_list = _is_list_of_graphs(graph)
     graphs = list(graph) if is_list else [graph]
-    level = level or ("graph" if is_list or getattr(graph, "batch_size", 1) > 1 else "node")
+    level = level or ("graph" if is_list or (isinstance(graph, DGLGraph) and _is_batch(graph)) else "node")
     if labels is None and level == "node" and (stored := _node_data(graphs, "label")) is not None:
         labels = np.concatenate(stored)
     if labels is None:
         raise ValueError(f'labels are missing. Pass labels, a row a {level}; node labels may be in ndata["label"].')
-    encoded = encode_labels(_on_host(labels), task, tuple(class_names))
+    encoded = encode_labels(_on_host(labels), task, tuple(class_names), spellings(unlabelled), spellings(as_class))
 
     matrices = _feature_matrices(graphs, features, is_list)
     known_sizes: list[int | None] = [num_nodes] * len(graphs)
@@ -79,8 +89,13 @@ def from_graph(
         rows = [int(part.sizes.sum()) for part in parts] if len(matrices) > 1 else [joined.num_nodes()]
         x = _join_features(matrices, rows)
     directed = not is_symmetric(joined) if directed is None else directed
-    splits = _mask_splits(graph) if level == "node" else []
-    return encoded.dataset(name, joined, x, directed=directed, level=level, metric=metric, splits=splits)
+    metric = metric or default_metric(encoded.task, encoded.values)
+    data = encoded.dataset(name, joined, x, directed=directed, level=level, metric=metric)
+    return replace(data, splits=_mask_splits(graphs, data))
+
+
+def _is_batch(graph: DGLGraph) -> bool:
+    return graph.is_homogeneous and len(graph_sizes(graph)) > 1
 
 
 def _on_host(values: Any) -> Any:
@@ -183,18 +198,46 @@ def _join(parts: list[_Part], add_reverses: bool) -> DGLGraph:
         weights = np.concatenate([np.ones(len(p.edges)) if p.weights is None else p.weights for p in parts])
     if any(part.keys is not None for part in parts):
         keys = np.concatenate([np.arange(p.sizes.sum()) if p.keys is None else p.keys for p in parts])
-    if add_reverses:
-        one_way = ~np.isin(edges[:, 1] * nodes + edges[:, 0], edges[:, 0] * nodes + edges[:, 1])
-        edges = np.concatenate([edges, edges[one_way, ::-1]])
-        weights = None if weights is None else np.concatenate([weights, weights[one_way]])
     source, target = edges.T
+    if add_reverses:
+        if weights is not None:
+            check_weights(torch.as_tensor(weights))  # before the larger of two hides a bad one
+        both = np.concatenate([source, target]), np.concatenate([target, source])
+        source, target, weights = merge_edges(*both, None if weights is None else np.tile(weights, 2))
     return make_graph(source, target, nodes, sizes=sizes if len(sizes) > 1 else None, weights=weights, keys=keys)
 
 
-def _mask_splits(graph: Any) -> list[Split]:
-    """A split for each column of the three masks, as DGL's data sets store them."""
-    if not isinstance(graph, DGLGraph) or not all(key in graph.ndata for key in _MASKS):
-        return []
-    nodes = graph.num_nodes()
-    columns = zip(*(_on_host(graph.ndata[key]).reshape(nodes, -1).T for key in _MASKS), strict=True)
-    return [checked_split([np.flatnonzero(mask) for mask in masks], nodes) for masks in columns]
+def _mask_splits(graphs: list[Any], data: Dataset) -> tuple[Split, ...]:
+    """A split for each column of the masks. Labelled rows in no mask train if that mask is absent, or else test."""
+    keys = {key for graph in graphs if isinstance(graph, DGLGraph) for key in graph.ndata}
+    masks: dict[int, np.ndarray] = {}
+    for part, pattern in enumerate(_MASKS):
+        if len(found := sorted(filter(pattern.fullmatch, keys))) > 1:
+            raise ValueError(f"ndata has both {found[0]!r} and {found[1]!r}. Keep the one that holds your split.")
+        if found:
+            masks[part] = _mask_rows(np.concatenate(_node_data(graphs, found[0]) or []), found[0], data)
+    if not masks:
+        return ()
+    if len(widths := {mask.shape[1] for mask in masks.values()} - {1}) > 1:
+        raise ValueError(f"the masks must have a column a split, or one for all, got {sorted(widths)} columns.")
+    rest = data.labelled.numpy()[:, None] & ~functools.reduce(np.logical_or, masks.values())
+    masks.setdefault(2 if 0 in masks else 0, rest)
+    parts = [np.broadcast_to(masks.get(part, False), rest.shape).T for part in range(3)]
+    return tuple(checked_split(list(map(np.flatnonzero, columns)), len(rest)) for columns in zip(*parts, strict=True))
+
+
+def _mask_rows(mask: np.ndarray, key: str, data: Dataset) -> np.ndarray:
+    """A mask of nodes as boolean ``[rows of labels, splits]``."""
+    check_range(mask, 0, 1, f'the values of ndata["{key}"]')
+    mask = mask.reshape(len(mask), -1).astype(bool)
+    if data.level == "node":
+        return mask
+    owners = owners_of(graph_sizes(data.graph)).numpy()
+    rows = np.zeros((len(data.labels), mask.shape[1]), bool)
+    rows[owners] = mask
+    if (rows[owners] != mask).any():
+        raise ValueError(
+            f'ndata["{key}"] differs within a graph, but the labels belong to whole graphs. Remove the mask, or pass '
+            'level="node" with a label a node.'
+        )
+    return rows

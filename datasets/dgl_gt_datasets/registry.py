@@ -59,7 +59,7 @@ def load(name: str, root: str | os.PathLike[str] | None = None, features: bool =
     """
     key = _canonical(name)
     if key in _GENERATED:
-        return _generate(key, features, options)
+        return replace(_generate(key, features, options), benchmark=True)
     folder = data_root(root)
     local = {_canonical(stem): partial(tu.load_tu, stem) for stem in tu.local_sets(folder)}
     adapters = _adapters()
@@ -76,7 +76,7 @@ def load(name: str, root: str | os.PathLike[str] | None = None, features: bool =
         adapter = adapters[key]
     if options:
         raise ValueError(f"{key} takes no options, got {', '.join(options)}. To get a part of it, sample it.")
-    return adapter(key, folder, features)
+    return replace(adapter(key, folder, features), benchmark=True)
 
 
 def _generate(name: str, features: bool, options: dict[str, Any]) -> Dataset:

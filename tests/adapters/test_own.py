@@ -129,3 +129,50 @@ def test_labels(labels, options, task, values, names):
 def test_unclear_or_bad_labels(labels, options, message):
     with pytest.raises(ValueError, match=message):
         encode_labels(labels, **options)
+
+
+@pytest.mark.parametrize(
+    ("masks", "parts"),
+    [
+        ({"train_mask": [1, 0, 0, 0], "valid_mask": [0, 1, 0, 0], "Test_Mask": [0, 0, 0, 1]}, [[[0], [1], [3]]]),
+        ({"train_mask": [1, 0, 0, 0], "test_mask": [0, 1, 0, 0]}, [[[0], [], [1]]]),
+        ({"train_mask": [1, 0, 0, 0]}, [[[0], [], [1, 2]]]),
+        ({"test_mask": [1, 0, 0, 0]}, [[[1, 2], [], [0]]]),
+        (
+            {"train_masks": [[1, 0], [0, 1], [0, 0], [0, 0]], "test_mask": [0, 0, 1, 0]},
+            [[[0], [], [2]], [[1], [], [2]]],
+        ),
+    ],
+)
+def test_no_mask_is_ignored(masks, parts):
+    graph = dgl.graph(([0], [1]), num_nodes=4)
+    graph.ndata.update({key: torch.tensor(mask) for key, mask in masks.items()})
+    halves = [graph.subgraph([0, 1]), graph.subgraph([2, 3])]
+    for given in (graph, halves):
+        splits = from_graph(given, [0, 1, 1, None], level="node").splits
+        assert [[part.tolist() for part in vars(split).values()] for split in splits] == parts
+
+
+def test_masks_of_whole_graphs_split_a_graph_level_set():
+    graphs = [dgl.graph(([0], [1])) for _ in range(3)]
+    for graph, mask in zip(graphs, ([1, 1], [0, 0], [1, 1]), strict=True):
+        graph.ndata["train_mask"] = torch.tensor(mask)
+    (split,) = from_graph(graphs, [0, 1, 1]).splits
+    assert (split.train.tolist(), split.test.tolist()) == ([0, 2], [1])
+    graphs[1].ndata["train_mask"][0] = 1
+    with pytest.raises(ValueError, match="differs within a graph"):
+        from_graph(graphs, [0, 1, 1])
+
+
+def test_narrow_ids_whose_products_pass_32_bits(edges_of):
+    edges, labels = np.array([[65_536, 0], [65_535, 65_536], [0, 65_536]], np.int32), np.arange(65_537) % 2
+    assert from_graph(edges, labels).directed
+    expected = [(0, 65_536), (65_535, 65_536), (65_536, 0), (65_536, 65_535)]
+    assert edges_of(from_graph(edges, labels, directed=False)) == expected
+
+
+def test_the_callers_graph_can_still_lose_nodes():
+    graph = dgl.graph((SOURCE, TARGET), num_nodes=4)
+    from_graph(graph, LABELS)
+    graph.remove_nodes(0)
+    assert graph.num_edges() == 2

@@ -137,3 +137,28 @@ def test_a_file_rewritten_after_reading_is_refused(read_nodes, fit_all, tmp_path
 def test_an_encoding_needs_no_polars():
     code = "import sys; from dgl_gt_datasets.tables import TableEncoding; assert 'polars' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_cell_of_one_column_never_rescales_another(read_nodes, fit_all, save):
+    content = 'id,tags,price,label\n1,"1,2",1.000,2.125\n2,{},3.000,3.375\n3,{},2.000,4.625\n'
+    for others, options in (("yz", {}), ("34", {"ignore": "tags"}), ("34", {"decimal": "."})):
+        data, encoding, _ = fit_all(read_nodes(save(content.format(*others)), **options))
+        assert (data.labels[:, 0].tolist(), encoding.columns[-1].mean) == ([2.125, 3.375, 4.625], (2,))
+    with pytest.raises(ValueError, match=r"column 'price' .* such as '1\.000'.*`decimal`"):
+        read_nodes(save(content.format(3, 4)))
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read_nodes(save("id;version;price\n1;1.2;1,250\n2;1.3;2,500\n"))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("id,x,y\n1,1.000,1\n2,3.000,2\n", 'id,x,y\n1,4.000,"1,5"\n'),
+        ("id;x;y\n1;1.000;0,5\n2;3.000;1\n", "id;x;y\n1;4.000;1\n"),
+    ],
+)
+def test_a_later_file_has_the_decimal_mark_of_the_first(read_nodes, fit_all, save, first, later):
+    encoding = fit_all(read_nodes(save(first)))[1]
+    assert read_nodes(save(later), **encoding.read_options).encode(encoding)[0].features[0, 0] == 2
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read_nodes(save("id;x;y\n1;4.000;1\n2;0,5;1\n3;0.5;1\n"), **encoding.read_options)

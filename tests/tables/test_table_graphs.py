@@ -4,10 +4,12 @@ import hashlib
 
 import polars as pl
 import pytest
+import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgl_gt_datasets import from_graph
 from dgl_gt_datasets.tables import read_tables
 
 
@@ -121,3 +123,27 @@ def test_graph_level_errors():
         read_tables(numbered, edge_frame((0, 2), (0, 1)), graph_id="mol")
     with pytest.raises(ValueError, match="differs within 2 graphs, such as 'a'"):
         read_tables(numbered.with_columns(label="id"), edge_frame((0, 2)), graph_id="mol")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rows", "edges"),
+    [
+        (None, "source,a\nsource,target\n", [("source", "a", 1), ("source", "target", 1)]),
+        ("id\ntarget\nsource\n", "source,target\n", [("source", "target", 1)]),
+        (None, "a,b\nsource,target\nb,c\n", [("a", "b", 1), ("b", "c", 1)]),
+    ],
+)
+def test_a_row_like_the_header_is_an_edge_if_it_names_nodes(save, nodes, rows, edges):
+    tables = read_tables(nodes and save(nodes), save("source,target\n" + rows, "edges.csv"))
+    assert edges_by_id(tables) == edges
+    assert "1 row like the header" in "".join(tables.notes)
+
+
+@pytest.mark.parametrize(("undirected", "weights"), [(False, [2, 5]), (True, [5, 5])])
+def test_asymmetric_weights_mean_what_they_do_in_from_graph(undirected, weights):
+    matrix = scipy.sparse.csr_array([[0, 2], [5, 0]])
+    for data in (
+        read_tables(edges=edge_frame((0, 1, 2), (1, 0, 5)), undirected=undirected).skeleton,
+        from_graph(matrix, [0, 1], directed=False if undirected else None),
+    ):
+        assert (data.directed, data.graph.edata["weight"].tolist()) == (not undirected, weights)

@@ -4,19 +4,20 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dgl_gt_datasets import from_graph
+
 
 @pytest.mark.parametrize(
     ("column", "task", "values", "labels", "note"),
     [
         (["b", None, "a", ""], "binary", ("a", "b"), [1, -1, 0, -1], "Labelled: 2 of 4"),
         (["10", "9", "NA", "007"], "multiclass", ("007", "9", "10"), [2, 1, -1, 0], "'NA' is read as unlabelled"),
-        (["EU", "NA", "AS"], "multiclass", ("AS", "EU", "NA"), [1, 2, 0], "'NA' counts as a class"),
         (["e\u0301", "\u00e9", "a"], "binary", ("a", "e\u0301"), [1, 1, 0], "Labelled: 3 of 3"),
         ([True, None, False], "binary", (False, True), [1, -1, 0], "inferred"),
         ([2.0, float("nan"), 10.0], "binary", (2.0, 10.0), [0, -1, 1], "'2', '10'"),
         ([-1, 1], "binary", (-1, 1), [0, 1], "Labelled: 2 of 2"),
-        ([-1, 0, 1], "multiclass", (-1, 0, 1), [0, 1, 2], "-1 counts as a class"),
-        ([-1, 0, 1, 2], "multiclass", (0, 1, 2), [-1, 0, 1, 2], "-1 is read as unlabelled"),
+        ([-1, 0, 1], "binary", (0, 1), [-1, 0, 1], "'-1' is read as unlabelled"),
+        ([-1, 0, 1, 2], "multiclass", (0, 1, 2), [-1, 0, 1, 2], "'-1' is read as unlabelled"),
         (["0.5", "", "-2"], "regression", (), [[0.5], [np.nan], [-2]], "Task: regression"),
     ],
 )
@@ -95,3 +96,35 @@ def test_labels_do_not_reach_the_features_unreported(read_nodes, fit_all):
 def test_split_column(read_nodes):
     (split,) = read_nodes({"Split": ["TEST", "train", None, " Validation", "train"]}).skeleton.splits
     assert [part.tolist() for part in (split.train, split.val, split.test)] == [[1, 4], [3], [0]]
+
+
+@pytest.mark.parametrize("word", ["unknown", "Unlabeled", "not labelled", "?", "N/A", "NA"])
+def test_a_word_that_may_mean_no_label_asks_and_takes_either_answer(read_nodes, fit_all, word):
+    column = ["x", word, "y"]
+    for read in (lambda **o: read_nodes({"label": column}, **o).skeleton, lambda **o: from_graph([], column, **o)):
+        with pytest.raises(ValueError, match=r"a class, or .* no label\?.*--unlabelled.*--as-class"):
+            read()
+        assert (read(unlabelled=word).labels.tolist(), read(as_class=[word]).labels.tolist()) == ([0, -1, 1], [1, 0, 2])
+    for answer, labels in (("unlabelled", [-1, 1]), ("as_class", [0, 2])):
+        encoding = fit_all(read_nodes({"label": column}, **{answer: [word]}))[1]
+        assert read_nodes({"label": [word, "y"]}, **encoding.read_options).encode(encoding)[0].labels.tolist() == labels
+
+
+def test_numbers_can_be_named_as_a_class_or_as_no_label(read_nodes):
+    assert read_nodes({"label": [-1, 0, 1]}, as_class=[-1]).skeleton.labels.tolist() == [0, 1, 2]
+    labels = read_nodes({"label": ["0.5", "-999.0", "unknown"]}, unlabelled=[-999, "unknown"]).skeleton.labels
+    np.testing.assert_array_equal(labels[:, 0], [0.5, np.nan, np.nan])
+
+
+def test_a_column_that_only_one_class_fills_gets_a_note(read_nodes, fit_all):
+    y, amount = np.arange(80) % 4 == 0, np.arange(80.0) % 7 + 1
+    columns = {
+        "refund": np.where(y & (amount > 1), amount, np.nan),
+        "reason": [f"code {row % 3}" if fraud else "" for row, fraud in enumerate(y)],
+        "paid": np.where(y, np.nan, amount),
+        "loss": np.where(y, amount, 0).astype(str),
+        "gaps": np.where(amount > 2, amount, np.nan),
+        "seldom": np.where(np.arange(80) % 40 == 0, amount, np.nan),
+    }
+    notes = fit_all(read_nodes({**columns, "label": y}))[1].notes
+    assert [note.split("'")[1] for note in notes if "gives the label away" in note] == list(columns)[:4]

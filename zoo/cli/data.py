@@ -37,10 +37,15 @@ class DataOptions:
     split_column: Annotated[str | None, Option(help="The train/val/test column (default split, if present).")] = None
     graph_id: Annotated[str | None, Option(help="The graph id column, for a prediction a graph.")] = None
     task: Annotated[str | None, Option(help="binary, multiclass, multilabel or regression.")] = None
-    metric: Annotated[str | None, Option(help="accuracy, roc-auc, average-precision, rmse or mae.")] = None
+    metric: Annotated[
+        str | None, Option(help="accuracy, balanced-accuracy, macro-f1, roc-auc, average-precision, rmse or mae.")
+    ] = None
     undirected: Annotated[bool | None, Option("--undirected", help="Read each edge of the table both ways.")] = None
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None
     categorical: Annotated[list[str] | None, Option(help="A column to read as categories. Repeatable.")] = None
+    unlabelled: Annotated[list[str] | None, Option(help="A label value that means no label. Repeatable.")] = None
+    as_class: Annotated[list[str] | None, Option(help="A value such as unknown or -1 that is a class.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark, . or , (default: as the numbers show).")] = None
 
     def load(self, trained: "Pipeline | None" = None, labels: bool = True) -> "Data":
         """Read the data; for a ``trained`` pipeline, as its own was read."""

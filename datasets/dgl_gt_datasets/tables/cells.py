@@ -2,14 +2,15 @@
 
 import polars as pl
 
+from dgl_gt_datasets.labels import MISSING_WORDS
 from dgl_gt_datasets.tables.names import count
 
-MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"]
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _EXPONENT = r"([eE][+-]?\d+)?$"
 _POINT_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?" + _EXPONENT  # 1,234.5
 _COMMA_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?" + _EXPONENT  # 1.234,5
 _EITHER_STYLE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234
+_OTHER = {".": ",", ",": "."}
 _DATE_FORMS = ["%F", "%FT%R", "%FT%T%.f", "%FT%T%.f%#z", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y"]
 _DAY = 86_400_000  # milliseconds
 
@@ -31,21 +32,36 @@ def words(column: pl.Series) -> pl.Series:
     return cells.set(cells.str.to_lowercase().is_in(MISSING_WORDS).fill_null(False), None)
 
 
-def decimal_mark(frame: pl.DataFrame, separator: str) -> str | None:
-    """The decimal mark of a text file, going by its unambiguous numbers.
+def decimal_mark(frame: pl.DataFrame, separator: str, given: str | None) -> str | None:
+    """The decimal mark of these columns of a text file: the ``given`` one, or the one that their numbers show.
 
     If they do not settle it: None, with which ``1.234`` is read as usual and ``1,234`` is an error, or "?", with
     which both are. Spreadsheets write semicolons where a comma marks decimals, so that is for such files.
+    A mark that is unusual for the separator decides only in a column most of whose marked numbers show it.
     """
+    marked = [_bare(column.filter(column.str.contains("[.,]"))) for column in frame if is_numeric(column.head(1000))]
+    unclear = [cells.str.contains(_EITHER_STYLE) for cells in marked]
+    shown = {
+        mark: [(cells.str.contains(style) & ~either).sum() for cells, either in zip(marked, unclear, strict=True)]
+        for mark, style in ((",", _COMMA_STYLE), (".", _POINT_STYLE))
+    }
+    usual, seen = "," if separator == ";" else ".", [mark for mark in shown if any(shown[mark])]
+    if not given and len(seen) != 1:
+        only_points = any(map(len, marked)) and not any(cells.str.contains(",").any() for cells in marked)
+        return "?" if separator == ";" else "." if only_points else None
+    mark = given or seen[0]
+    for cells, either, agree, differ in zip(marked, unclear, shown[mark], shown[_OTHER[mark]], strict=True):
+        thousands = cells.filter(either & cells.str.contains(usual, literal=True))
+        if either.any() and (differ or (not given and mark != usual and len(thousands) > agree)):
+            raise _unclear_mark(cells.filter(either))
+    return mark
 
-    def shows(mark: str, style: str, other: str) -> bool:
-        marked = (_bare(column.filter(column.str.contains(mark, literal=True))) for column in frame)
-        return any((cells.str.contains(style) & ~cells.str.contains(other)).any() for cells in marked)
 
-    comma, point = shows(",", _COMMA_STYLE, _POINT_STYLE), shows(".", _POINT_STYLE, _COMMA_STYLE)
-    if comma != point:
-        return "," if comma else "."
-    return "?" if separator == ";" else None
+def _unclear_mark(cells: pl.Series) -> ValueError:
+    return ValueError(
+        f"column {cells.name!r} has {count(len(cells), 'number')} whose mark may separate decimals or thousands, such "
+        f"as {cells[0]!r}. Name the decimal mark with `decimal` ('.' or ','), and keep to it within a column."
+    )
 
 
 def _bare(cells: pl.Series) -> pl.Series:
@@ -65,11 +81,7 @@ def numbers(column: pl.Series, mark: str | None) -> pl.Series:
     bare = _bare(cells).str.to_lowercase().replace(_TRUTH)
     unclear = bare.filter(bare.str.contains(_EITHER_STYLE) & (bare.str.contains(",") | (mark == "?")))
     if mark in ("?", None) and len(unclear):
-        raise ValueError(
-            f"column {column.name!r} has {count(len(unclear), 'number')} whose mark may separate decimals or "
-            f"thousands, such as {unclear[0]!r}. Save the table with commas between fields, decimal points and no "
-            "thousands separators."
-        )
+        raise _unclear_mark(unclear)
     cell = pl.col("bare")
     point = pl.when(cell.str.contains(_POINT_STYLE)).then(cell.str.replace_all(",", ""))
     comma = pl.when(cell.str.contains(_COMMA_STYLE)).then(cell.str.replace_all(r"\.", "").str.replace(",", "."))

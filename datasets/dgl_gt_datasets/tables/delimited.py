@@ -36,10 +36,8 @@ def read_delimited(path: Path, required: Sequence[str], where: str) -> tuple[pl.
         raise ValueError(f"{where} has a quote that is never closed, before {last[:40]!r}. Close or remove it.")
     cells = [pl.nth(place).str.strip_chars() for place in range(len(names))]
     empty = pl.all_horizontal(cell == "" for cell in cells)
-    is_header = pl.all_horizontal(cell == name.strip() for cell, name in zip(cells, header, strict=True))
     padding = [name for name, given in zip(names, header, strict=True) if not given and (frame[name] == "").all()]
-    frame = frame.slice(1).filter(~empty & ~is_header)  # files joined end to end repeat the header
-    return frame.drop(padding), separator
+    return frame.slice(1).filter(~empty).drop(padding), separator
 
 
 def _find_header(lines: list[str], required: Sequence[str], where: str) -> tuple[int, str, list[str]]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
-from dgl_gt_datasets.tables.fitting import fit_column, mirrors
+from dgl_gt_datasets.tables.fitting import fit_column, gives_away
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.table import Table, join_blocks
 
@@ -60,8 +60,8 @@ def fit_columns(
     for name in names:
         values = sample[name].gather(order)
         column, remark = fit_column(values, table.mark, name in categorical)
-        if column and mirrors(values, classes):
-            remark = "matches the label one to one. If it is derived from the label, `ignore` it"
+        if column and (sign := gives_away(values, classes)):
+            remark = f"{sign}. If it is derived from the label, or known only after it, `ignore` it"
         columns += [column] if column else []
         notes += [f"Column {name!r} {remark}."] if remark else []
     return tuple(columns), notes

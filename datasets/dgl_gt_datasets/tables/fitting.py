@@ -9,6 +9,7 @@ from dgl_gt_datasets.tables.names import count, listing
 
 MAX_CATEGORIES = 64
 _FEW_ROWS = 10  # fewer values than this may all differ by chance
+_CHANCE = 1e-4  # of so many rows sharing a class, below which it is no accident
 
 Fitted = tuple[ColumnEncoding | None, str]
 """A column's encoding, or None if it is left out, and a remark on it, or ""."""
@@ -45,16 +46,34 @@ def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted
     return _fit_categories(column, asked=False)
 
 
-def mirrors(column: pl.Series, classes: np.ndarray) -> bool:
-    """Whether the labelled rows have a value for each class and a class for each value, as a copy of the label has."""
-    labelled = np.flatnonzero(classes >= 0)
-    if column.dtype.is_nested() or column.dtype == pl.Object or len(labelled) < 2 * _FEW_ROWS:
-        return False
-    for rows in (labelled[:: len(labelled) // _FEW_ROWS // 2], labelled):  # a few rows clear most columns
-        pairs = pl.DataFrame({"value": column.gather(rows), "class": classes[rows]}).unique()
+def gives_away(column: pl.Series, classes: np.ndarray) -> str:
+    """How a column tells the class of the labelled rows, as one made from the label would, or ""."""
+    column, classes = column.filter(classes >= 0), classes[classes >= 0]
+    if column.dtype == pl.Object or len(classes) < 2 * _FEW_ROWS:
+        return ""
+    if not column.dtype.is_nested() and _mirrors(column, classes):
+        return "matches the label one to one"
+    if column.dtype == pl.String:
+        column = cells.words(column).str.replace(r"^0+([.,]0*)?$", "0")
+    filled = (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null().to_numpy()
+    signs = {"filled": filled, "empty": ~filled}
+    if column.dtype.is_numeric() or column.dtype == pl.String:
+        signs["other than 0"] = filled & column.ne_missing("0" if column.dtype == pl.String else 0).to_numpy()
+    for sign, rows in signs.items():
+        if len(found := classes[rows]) and (found == found[0]).all():
+            members = (classes == found[0]).sum()
+            if 2 * len(found) >= members and (members / len(classes)) ** len(found) < _CHANCE:
+                return f"is {sign} only in rows of one class, so it gives the label away"
+    return ""
+
+
+def _mirrors(column: pl.Series, classes: np.ndarray) -> bool:
+    """Whether there is a value for each class and a class for each value, as in a copy of the label."""
+    for step in (len(classes) // _FEW_ROWS // 2, 1):  # a few rows clear most columns
+        pairs = pl.DataFrame({"value": column.gather_every(step), "class": classes[::step]}).unique()
         if pairs["value"].is_duplicated().any() or pairs["class"].is_duplicated().any():
             return False
-    return 1 < len(pairs) <= len(labelled) // 2
+    return 1 < len(pairs) <= len(classes) // 2
 
 
 def _moments(values: np.ndarray) -> tuple[float, float]:

@@ -1,23 +1,25 @@
 """Reading a node table and an edge table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import polars as pl
 import torch
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt.data.dataset import Level, Metric, Task
+from dgl_gt.tasks.metrics import default_metric
+from dgl_gt_datasets.labels import spellings
 from dgl_gt_datasets.tables import cells, targets
 from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.ids import Nodes
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.roles import assign_roles
 from dgl_gt_datasets.tables.structure import read_graph
-from dgl_gt_datasets.tables.table import Source, open_table, reading
+from dgl_gt_datasets.tables.table import Source, TextTable, open_table, reading
 from dgl_gt_datasets.tables.tables import Tables
 
 
@@ -37,8 +39,12 @@ def read_tables(
     undirected: bool = False,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    unlabelled: Any = (),
+    as_class: Any = (),
+    decimal: str | None = None,
     features: bool = True,
     for_prediction: bool = False,
+    conventions: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Tables:
     """Read CSV, TSV (either may be gzipped), Parquet (a file or a folder of parts), or pandas or polars frames.
 
@@ -50,14 +56,19 @@ def read_tables(
         undirected: store each edge both ways. Otherwise the graph is directed unless the table is symmetric.
         ignore: columns of either table to leave out. Every other column of the node table is a feature.
         categorical: features to read as categories, whatever they look like.
+        unlabelled, as_class: label values that mean "no label", and those that are classes though they may seem not.
+        decimal: "." or ",". By default the one that the numbers in use show.
         features: with False, no column is a feature.
         for_prediction: read for a trained model, as ``TableEncoding.read_options`` asks. The label and split
             columns may then be absent or hold one class, and edges have weights only if ``weight`` is given.
+        conventions: how the training tables were read, as ``read_options`` holds it. Options come before it.
     """
     if edges is None:
         raise ValueError("an edge table is needed: pass `edges`, with the columns source and target.")
     if task is not None:
         check_choice("task", task, get_args(Task))
+    check_choice("decimal mark", decimal or ".", (".", ","))
+    unlabelled, as_class = spellings(unlabelled), spellings(as_class)
     table = None if nodes is None else open_table(nodes, "node", [id])
     edge_table = open_table(edges, "edge", [source, target])
     strict = not for_prediction
@@ -75,16 +86,30 @@ def read_tables(
         categorical=categorical,
         strict=strict,
     )
+    roles = roles if features else replace(roles, features=())
     with reading("the tables"):
+        if isinstance(table, TextTable):
+            notes += table.drop_repeated_headers()
+        if isinstance(edge_table, TextTable):
+            ids = table.read([roles.id])[roles.id] if table and roles.id else None
+            notes += edge_table.drop_repeated_headers([roles.source, roles.target], ids)
+        amounts = [name for name in (*roles.features, *roles.labels) if name not in roles.categorical]
+        weights, found = [roles.weight] if roles.weight else [], {}
+        for role, each, names in (("node", table, amounts), ("edge", edge_table, weights)):
+            if each:
+                each.settle_mark(names, decimal or (conventions or {}).get(role, {}).get("decimal"))
+                found[role] = {"decimal": each.mark if each.mark in (".", ",") else None}
         graph, directed, order, graph_notes = read_graph(table, edge_table, roles, undirected)
         row_ids, columns = order.row_ids, []
         if table and (names := [*roles.labels, *filter(None, [roles.split])]):
-            columns = [_per_prediction(column, order) for column in table.read(names)]
+            columns = table.read(names).get_columns()
+            columns = [targets.without(each, unlabelled) if each.name in roles.labels else each for each in columns]
+            columns = [_per_prediction(column, order) for column in columns]
         label_columns = columns[: len(roles.labels)]
         labels = targets.unlabelled(len(row_ids), task)
         class_values: tuple[ClassValue, ...] = ()
         if table and label_columns:
-            labels, class_values, label_notes = targets.read_labels(label_columns, table.mark, task, strict)
+            labels, class_values, label_notes = targets.read_labels(label_columns, table.mark, task, as_class, strict)
             notes = label_notes + notes
         splits = []
         if roles.split:
@@ -92,6 +117,7 @@ def read_tables(
             splits, notes = [parts], [*notes, note] if strict else notes
 
     level: Level = "node" if graph_id is None else "graph"
+    metric = metric or default_metric(labels.task, labels.values)
     skeleton = labels.dataset("tables", graph, None, directed=directed, level=level, metric=metric, splits=splits)
     options = {
         "id": roles.id or id,
@@ -104,9 +130,10 @@ def read_tables(
         "task": skeleton.task,
         "undirected": not directed,
         "ignore": list(roles.ignored),
+        "unlabelled": unlabelled,
         "for_prediction": True,
+        "conventions": found,
     }
-    roles = roles if features else replace(roles, features=())
     return Tables(
         skeleton,
         order.ids.alias(roles.id or id),

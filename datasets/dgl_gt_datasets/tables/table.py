@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.delimited import read_delimited
-from dgl_gt_datasets.tables.names import check_names, fold, listing, missing_column
+from dgl_gt_datasets.tables.names import check_names, count, fold, listing, missing_column
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +54,10 @@ class Table:
         """These columns, whole."""
         raise NotImplementedError
 
+    def settle_mark(self, names: Sequence[str], given: str | None) -> None:
+        """Set ``mark`` from these columns alone, unless it is given."""
+        self.mark = given
+
     def find(self, name: str) -> str | None:
         """The column with this name, or else the one that differs from it only in case and spacing."""
         if name in self.names:
@@ -81,6 +85,34 @@ class FrameTable(Table):
 
     def read(self, names: Sequence[str]) -> pl.DataFrame:
         return pl.DataFrame([self.frame[name] for name in names])
+
+
+class TextTable(FrameTable):
+    """A CSV or TSV file, with every cell as it was written."""
+
+    def __init__(self, path: Path, required: Sequence[str], where: str) -> None:
+        frame, self.separator = read_delimited(path, required, where)
+        super().__init__(frame, where)
+
+    def settle_mark(self, names: Sequence[str], given: str | None) -> None:
+        self.mark = cells.decimal_mark(self.read(names), self.separator, given)
+
+    def drop_repeated_headers(self, ends: Sequence[str] = (), ids: pl.Series | None = None) -> list[str]:
+        """Drop the rows that repeat the header, as in files joined end to end, and return a note.
+
+        Such a row is an edge if it has only ``ends``, and they name nodes: among ``ids``, or else in other rows.
+        """
+        spelled = {name: "" if name.startswith("Unnamed: ") else name for name in self.names}
+        alike = pl.all_horizontal(pl.col(name).str.strip_chars() == text for name, text in spelled.items())
+        rest = self.frame.filter(~alike)
+        if not (repeats := len(self.frame) - len(rest)):
+            return []
+        if set(ends) == set(self.names):
+            nodes = cells.text(pl.concat(rest.get_columns()) if ids is None else ids)
+            if (any if ids is None else all)(end in nodes for end in ends):
+                return [f"Kept as an edge between the nodes {listing(ends)}: {count(repeats, 'row')} like the header."]
+        self.frame = rest
+        return [f"Left out of {self.where}: {count(repeats, 'row')} like the header."]
 
 
 class ParquetTable(Table):
@@ -167,8 +199,7 @@ def open_table(source: Source, role: str, required: Sequence[str]) -> Table:
                 return ParquetTable(path, where)
             if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".feather", ".arrow"):
                 raise ValueError(f"{where} is a {path.suffix} file. Save it as CSV, TSV or Parquet.")
-            frame, separator = read_delimited(path, required, where)
-            return FrameTable(frame, where, cells.decimal_mark(frame, separator))
+            return TextTable(path, required, where)
     where = f"the {role} table"
     with reading(where):
         if isinstance(source, pl.DataFrame | pl.LazyFrame):

@@ -7,7 +7,7 @@ import polars as pl
 import torch
 
 from dgl_gt.data.dataset import Split, Task
-from dgl_gt_datasets.labels import Labels, infer_task, label_columns
+from dgl_gt_datasets.labels import Labels, infer_task, label_columns, not_classes
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.names import count, listing
@@ -16,7 +16,7 @@ _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev
 
 
 def read_labels(
-    columns: Sequence[pl.Series], mark: str | None, task: Task | None, strict: bool
+    columns: Sequence[pl.Series], mark: str | None, task: Task | None, as_class: Sequence[str], strict: bool
 ) -> tuple[Labels, tuple[ClassValue, ...], list[str]]:
     """The labels, the classes in the column's own type, and notes. With ``strict`` they must be fit to train on."""
     where = f"label column {listing([column.name for column in columns])}"
@@ -31,7 +31,7 @@ def read_labels(
     elif len(columns) > 1:
         raise ValueError(f"a {chosen} task takes one label column, got {len(columns)}. Use the task 'multilabel'.")
     else:
-        names, values, notes = _classes(columns[0], mark)
+        names, values, notes = _classes(columns[0], mark, as_class if strict else None)
         if strict and (len(names) < 2 or (task == "binary" and len(names) > 2)):
             need = "exactly two. Set the task to 'multiclass'" if len(names) > 2 else "at least two"
             raise ValueError(f"{where} holds the classes {listing(names)}, but the task needs {need}.")
@@ -75,7 +75,7 @@ def _numbers(column: pl.Series, mark: str | None) -> np.ndarray:
     if len(bad := column.filter(cells.unread(column, values) | values.is_infinite().fill_null(False))):
         raise ValueError(
             f"label column {column.name!r} has {count(len(bad), 'cell')} with no finite number, such as {bad[0]!r}. "
-            "Correct or empty them. For one column of classes, set the task to 'multiclass'."
+            "Correct them, or name them in `unlabelled`. For one column of classes, set the task to 'multiclass'."
         )
     return values.to_numpy()
 
@@ -86,25 +86,29 @@ def amounts(columns: Sequence[pl.Series], mark: str | None, task: Task) -> Label
     return label_columns(values, task, [column.name for column in columns])
 
 
-def _classes(column: pl.Series, mark: str | None) -> tuple[tuple[str, ...], tuple[ClassValue, ...], list[str]]:
-    """The names and values of the classes, numbers in ascending order and text by code point, and notes."""
+def without(column: pl.Series, values: Sequence[str]) -> pl.Series:
+    """The column with these values emptied, however they are spelled."""
+    named = cells.loose(cells.text(column)).is_in(cells.loose(pl.Series(values, dtype=pl.String)).implode())
+    return pl.select(pl.when(~named).then(column).alias(column.name))[:, 0] if values else column
+
+
+def _classes(
+    column: pl.Series, mark: str | None, as_class: Sequence[str] | None
+) -> tuple[tuple[str, ...], tuple[ClassValue, ...], list[str]]:
+    """The names and values of the classes, numbers in ascending order and text by code point, and notes.
+
+    Without ``as_class`` every value is a class, for a trained model to match against its own.
+    """
     found = pl.DataFrame({"value": column, "name": cells.text(column).str.normalize("NFC")}).drop_nulls("name")
     found = found.unique("value").sort("value").unique("name", keep="first").sort("name")
-    blank, notes = cells.words(found["name"]).is_null(), []
-    blanks = listing(found["name"].filter(blank).to_list())
     mark = "," if mark == "," else "."  # it only orders the classes
-    number = cells.numbers(found["name"], mark)
-    if number.filter(~blank).has_nulls():
-        notes += [f"The label {blanks} counts as a class. Leave unknown labels empty."] if blanks else []
-    else:
+    found = found.with_columns(number=cells.numbers(found["name"], mark))
+    blanks = [] if as_class is None else not_classes(found["name"].to_list(), found["number"].to_numpy(), as_class)
+    notes = [f"The label {listing(blanks)} is read as unlabelled. For a class, use `as_class`."] if blanks else []
+    found = found.filter(~pl.col("name").is_in(blanks))
+    if not found["number"].has_nulls():
         _numbers(column, mark)  # refuses infinite values
-        notes += [f"The label {blanks} is read as unlabelled."] if blanks else []
-        found = found.with_columns(number=number).filter(~blank).sort("number", "name")
-        if found["number"].min() == -1 and (found["number"] > 1).any():
-            found = found.filter(pl.col("number") != -1)
-            notes.append("The label -1 is read as unlabelled.")
-        elif found["number"].to_list() == [-1, 0, 1]:
-            notes.append("The label -1 counts as a class. Leave unknown labels empty.")
+        found = found.sort("number", "name")
     typed = column.dtype.is_integer() or column.dtype.is_float() or column.dtype in (pl.Boolean, pl.String)
     return tuple(found["name"]), tuple(found["value" if typed else "name"]), notes
 
@@ -117,7 +121,7 @@ def classes(column: pl.Series, names: tuple[str, ...]) -> Labels:
     if len(unknown := unknown.filter(cells.loose(unknown) != "-1")):
         raise ValueError(
             f"label column {column.name!r} has {count(len(unknown), 'row')} of a class that the model does not know, "
-            f"such as {unknown[0]!r}. Its classes are {listing(names)}. Empty those labels, or train again."
+            f"such as {unknown[0]!r}. Its classes are {listing(names)}. Use `unlabelled`, or train again."
         )
     task: Task = "binary" if len(names) == 2 else "multiclass"
     return Labels(torch.from_numpy(index.fill_null(-1).to_numpy(writable=True)), task, len(names), names)

@@ -47,8 +47,7 @@ def make_split(data: Dataset, split: str = "random", seed: int = 0) -> Split:
 def _published(data: Dataset, number: int | None, seed: int) -> Split:
     if not data.splits:
         raise ValueError(
-            f"{data.name} has no published split, or its split file is not in the data root. "
-            "Use the split 'random' or 'stratified'."
+            f"{data.name} has no published split, masks or split column. Use the split 'random' or 'stratified'."
         )
     if number is not None and number >= len(data.splits):
         raise ValueError(f"{data.name} has the published splits 0 to {len(data.splits) - 1}, got 'official:{number}'.")

@@ -56,10 +56,10 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "features": data.features.shape[1],
         "num_classes": data.num_classes,
         "labelled": int(data.labelled.sum()),
-        "class_counts": _class_counts(data),
+        "class_counts": class_counts(data),
         "homophily": observed,
         "adjusted_homophily": adjusted,
-        "published_splits": len(data.splits),
+        "published_splits": len(data.splits) if isinstance(data.splits, tuple) else "not downloaded",
         "citation": data.citation,
     }
 
@@ -68,7 +68,8 @@ def _two_hop_pairs(structure: Structure, flow: Flow) -> int:
     return int(structure.neighborhood_sizes(flow, 2).sum()) if structure.num_nodes else 0
 
 
-def _class_counts(data: Dataset) -> dict[str, int] | None:
+def class_counts(data: Dataset) -> dict[str, int] | None:
+    """The rows of each class, or the positive rows of each label column."""
     if data.task == "regression":
         return None
     labels = data.labels

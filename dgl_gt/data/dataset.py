@@ -1,5 +1,6 @@
 """The one data type of both node-level and graph-level tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.build import induced_subgraph, select_graphs
+from dgl_gt.graph.build import graph_sizes, induced_subgraph, select_graphs
 
 Level = Literal["node", "graph"]
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
@@ -43,7 +44,8 @@ class Dataset:
             For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
         num_classes: the width of a model's output: the classes (2 for ``binary``), or the label columns.
         class_names: a name for each of those outputs, or empty.
-        splits: the published splits, or the user's own, if any.
+        splits: the published splits, or the user's own, if any. Unless they are a tuple, using one downloads it.
+        graph_keys: in a graph-level set whose graphs have ids, an int64 hash of each.
         benchmark: it was loaded by name, so its conventions decide the default split. Otherwise it is a user's own.
     """
 
@@ -58,8 +60,9 @@ class Dataset:
     directed: bool
     class_names: tuple[str, ...] = ()
     citation: str = ""
-    splits: tuple[Split, ...] = field(default=(), repr=False)
+    splits: Sequence[Split] = field(default=(), repr=False)
     benchmark: bool = False
+    graph_keys: Tensor | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, get_args(Level))
@@ -68,7 +71,7 @@ class Dataset:
         nodes = self.graph.num_nodes()
         if self.features.ndim != 2 or len(self.features) != nodes:
             raise ValueError(f"features must be [{nodes}, F], a row a node, got {list(self.features.shape)}.")
-        rows = nodes if self.level == "node" else self.graph.batch_size
+        rows = nodes if self.level == "node" else len(graph_sizes(self.graph))
         shape = [rows] if self.has_classes else [rows, self.num_classes]
         if list(self.labels.shape) != shape:
             raise ValueError(
@@ -97,4 +100,6 @@ class Dataset:
         if self.level == "node":
             return self.keep_nodes(rows)
         graph, nodes = select_graphs(self.graph, rows)
-        return replace(self, graph=graph, features=self.features[nodes], labels=self.labels[rows], splits=())
+        keys = None if self.graph_keys is None else self.graph_keys[rows]
+        features, labels = self.features[nodes], self.labels[rows]
+        return replace(self, graph=graph, features=features, labels=labels, splits=(), graph_keys=keys)

@@ -32,26 +32,32 @@ def higher_is_better(metric: Metric) -> bool:
     return metric not in ("rmse", "mae")
 
 
-def loss(task: Task, outputs: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
+def loss(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:
     """The mean cross-entropy, or for regression the mean squared error."""
     outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
     if task in ("binary", "multiclass"):
-        return F.cross_entropy(outputs, labels, class_weights, ignore_index=-1)
-    known, labels = ~labels.isnan(), labels.to(outputs.dtype)
-    if task == "regression":
-        return F.mse_loss(outputs[known], labels[known])
-    return F.binary_cross_entropy_with_logits(outputs, labels.nan_to_num(), pos_weight=class_weights, reduction="none")[
-        known
-    ].mean()
+        return F.cross_entropy(outputs, labels, ignore_index=-1)
+    known = ~labels.isnan()
+    function = F.mse_loss if task == "regression" else F.binary_cross_entropy_with_logits
+    return function(outputs[known], labels[known].to(outputs.dtype))
 
 
-def balanced_weights(data: Dataset) -> Tensor:
-    """``class_weights`` under which every class, or both values of every label column, weigh the same."""
+def prior_logits(data: Dataset) -> Tensor:
+    """The logits ``[num_classes]`` of the labels' frequencies.
+
+    A model that is trained with them added to its outputs weighs all classes equally, while the sum stays calibrated
+    (logit adjustment; Menon et al., 2021).
+    """
     if data.task == "regression":
         raise ValueError("class_weights needs classes, but the task is regression.")
     if data.task == "multilabel":
-        return (data.labels == 0).sum(0).clamp(min=1) / (data.labels == 1).sum(0).clamp(min=1)
-    return 1 / torch.bincount(data.labels[data.labelled], minlength=data.num_classes).clamp(min=1)
+        return ((data.labels == 1).sum(0).clamp(min=1) / (data.labels == 0).sum(0).clamp(min=1)).log()
+    return torch.bincount(data.labels[data.labelled], minlength=data.num_classes).clamp(min=1).log().log_softmax(0)
+
+
+def majority_outputs(data: Dataset) -> Tensor:
+    """The outputs ``[num_classes]`` that always answer the most frequent class, or for regression the mean."""
+    return data.labels.nanmean(0).nan_to_num() if data.task == "regression" else prior_logits(data)
 
 
 def probabilities(task: Task, outputs: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Schedule:
         batch_size: graphs a step. A node-level epoch is one step on the whole training graph.
         validate_every: epochs between validations.
         patience: stop once this many epochs bring no better validation score; None never stops early.
-        class_weights: weigh all classes equally in the loss.
+        class_weights: train the outputs to weigh all classes equally. Adding ``prior_logits`` calibrates them.
     """
 
     epochs: int = 200
@@ -98,7 +98,7 @@ def fit(
     """
     device, history, best_weights = device_of(model), History(), None
     batches = _batches(data, schedule.batch_size, device)
-    weights = metrics.balanced_weights(data).to(device) if schedule.class_weights else None
+    prior = metrics.prior_logits(data).to(device) if schedule.class_weights else 0
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=True)
     sign = 1 if metrics.higher_is_better(data.metric) else -1
@@ -119,7 +119,7 @@ def fit(
             if outputs.shape != (len(labels), data.num_classes):
                 expected = [len(labels), data.num_classes]
                 raise ValueError(f"the model must give {expected}, a row a {data.level}, got {list(outputs.shape)}.")
-            loss = metrics.loss(data.task, outputs, labels, weights)
+            loss = metrics.loss(data.task, outputs + prior, labels)
             optimizer.zero_grad()
             loss.backward()
             norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)

@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 
 import polars as pl
 import pytest
@@ -23,7 +21,7 @@ def trained(frames, tmp_path_factory):
     frames[0].write_csv(folder / "nodes.csv")
     frames[1].write_csv(folder / "edges.csv")
     data = "--nodes", folder / "nodes.csv", "--edges", folder / "edges.csv"
-    command("train", *data, "--fraction", 0.5, "--class-weights", "--set", "context=false", "--out", folder)
+    command("train", *data, "--fraction", 0.5, "--set", "context=false", "--out", folder)
     return folder, data
 
 
@@ -35,7 +33,7 @@ def command(*arguments):
 
 def test_tables_to_predictions(trained, frames, tmp_path):
     folder, data = trained
-    command("predict", folder, *data, "--out", tmp_path / "p.csv")
+    command("predict", folder, *data, "--out", tmp_path / "p.csv", "--no-escape-formulas")
     command("predict", folder, *data, "--out", tmp_path / "p.parquet", "--embeddings")
     text, table = pl.read_csv(tmp_path / "p.csv", infer_schema=False), pl.read_parquet(tmp_path / "p.parquet")
     assert text["id"].to_list() == table["id"].to_list() == frames[0]["id"].to_list()
@@ -128,25 +126,6 @@ def test_list_info_and_doctor():
     assert "ok, within" in command("doctor")
 
 
-def test_help_imports_no_torch_and_a_mistake_is_one_line(tmp_path):
-    check = "import sys, zoo.cli; assert not {'torch', 'numpy'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)
-    arguments = [sys.executable, "-m", "zoo", "train", "--dataset", "digits", "--model", "gnc", "--out", tmp_path]
-    result = subprocess.run(arguments, capture_output=True, text=True)
-    assert result.returncode == 1
-    assert re.fullmatch(r"Error: unknown model 'gnc'\..*\n", result.stderr)
-
-
-def test_changed_data_is_never_passed_off_as_the_test_part(trained, frames):
-    pipeline = zoo.load(trained[0])
-    changed = pipeline.read_tables(frames[0].with_columns(pl.col("label").shift(2)), frames[1])
-    with pytest.raises(ValueError, match="cannot be found again"):
-        zoo.evaluate(pipeline, changed, part="test")
-    result = zoo.evaluate(pipeline, changed)
-    assert result["part"] == "all"
-    assert any("trained on" in note for note in result["notes"])
-
-
 def test_prediction_reads_neither_labels_nor_the_split(frames):
     nodes = frames[0].with_columns(label=pl.col("size") * 100)
     pipeline = zoo.train(datasets.read_tables(nodes, frames[1]), "mlp", epochs=60).pipeline
@@ -160,10 +139,13 @@ def test_predictions_never_replace_an_input(trained):
         zoo.predict(pipeline, pipeline.read_tables(nodes, trained[0] / "edges.csv"), nodes)
 
 
-def test_a_redrawn_split_column_is_noticed(frames):
-    first, second = (frames[0].with_columns(split=pl.Series(["train", "val", "test"] * 200).shuffle(s)) for s in (0, 1))
-    pipeline = zoo.train(datasets.read_tables(first, frames[1]), "mlp", epochs=2).pipeline
-    assert [zoo.evaluate(pipeline, pipeline.read_tables(n, frames[1]))["part"] for n in (first, second)] == [
-        "test",
-        "all",
-    ]
+def test_only_predictions_are_replaced_and_formulas_stay_text(trained, tmp_path):
+    folder, data = trained
+    (out := tmp_path / "accounts.csv").write_text("id,balance\n1,2\n")
+    with pytest.raises((ValueError, OSError), match="--overwrite"):
+        command("predict", folder, *data, "--out", out)
+    assert out.read_text() == "id,balance\n1,2\n"
+    command("predict", folder, *data, "--out", out, "--overwrite")
+    assert "'=eel" in pl.read_csv(out, infer_schema=False)["prediction"]
+    command("predict", folder, *data, "--out", out, "--no-escape-formulas")
+    assert "=eel" in pl.read_csv(out, infer_schema=False)["prediction"]

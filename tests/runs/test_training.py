@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import sklearn.metrics
 import torch
@@ -19,7 +20,7 @@ from dgl_gt.sampling import choose_sampler, sample
 from dgl_gt.splits import make_split
 from dgl_gt.tasks import metrics
 from dgl_gt.training import Schedule, Validation, fit
-from zoo.models import presets
+from zoo.models import presets, registry
 from zoo.runs import training
 from zoo.runs.protocols import Protocol
 from zoo.runs.settings import Settings, resolve
@@ -222,7 +223,62 @@ def test_only_a_finished_run_replaces_a_finished_one(digits, tmp_path, monkeypat
     assert zoo.config(zoo.load(tmp_path / "unfinished"))["name"] == "gcn"
     zoo.train(digits, "tagcn", epochs=2, out=tmp_path)
     assert zoo.config(zoo.load(tmp_path))["name"] == "tagcn"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model.safetensors"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model.safetensors", "replaced-1"]
+    assert str(tmp_path / "replaced-2") in zoo.train(digits, "gcn", epochs=2, out=tmp_path).metrics["notes"][-1]
+    assert (tmp_path / "replaced-1" / "model.safetensors").read_bytes() == before
+    assert json.loads((tmp_path / "replaced-2" / "metrics.json").read_text())["model"]["name"] == "tagcn"
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "protocol", "with_own", "without"),
+    [
+        (False, "full", "official", "stratified"),
+        (False, "paper", "official", "random"),
+        (True, "full", "official", "random"),
+        (True, "paper", "random", "random"),
+    ],
+)
+def test_the_default_split(benchmark, protocol, with_own, without, digits):
+    own = Split(*torch.arange(1797).tensor_split([100, 300]))
+    for splits, name in (((own,), with_own), ((), without)):
+        data = replace(digits, splits=splits, benchmark=benchmark)
+        assert resolve(data, "mlp", None, {"protocol": protocol})[0].split == name
+
+
+def test_a_graphs_masks_decide_the_split_and_it_is_printed(capsys):
+    graph, index = make_graph(*torch.randint(100, (2, 300)), 100), torch.arange(100)
+    graph.ndata.update(train_mask=index < 40, val_mask=(index >= 40) & (index < 75), test_mask=index >= 75)
+    run = zoo.train(datasets.from_graph(graph, index % 2), "mlp", epochs=1, progress=True)
+    assert run.protocol.sample().nodes.tolist() == list(range(40))
+    assert run.metrics["split"] == {"name": "official", "train": 40, "val": 35, "test": 25}
+    assert "'official': 40 training, 35 validation and 25 test" in capsys.readouterr().err
+
+
+def test_a_builders_option_named_like_a_setting_is_its_own(digits, monkeypatch):
+    monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
+
+    @zoo.register("own")
+    def own(in_feats, out_feats, epochs: str = "two", context: int = 7, device=None, dropout=0.0, seed=0):
+        return zoo.build("mlp", in_feats=in_feats, out_feats=out_feats)
+
+    expected = {"epochs": "two", "context": 9, "device": None, "dropout": 0.3, "seed": 4}
+    run = zoo.train(digits, "own", epochs=1, device="cpu", seed=4, **{"model.context": 9})
+    assert zoo.config(run.pipeline).items() >= expected.items()
+
+
+def test_columns_of_unlabelled_nodes_reach_the_model():
+    risky, count = np.random.default_rng(0).random(200) < 0.5, 200
+    buyers = pl.DataFrame({"id": range(count), "label": risky})
+    shops = pl.DataFrame({"id": range(count, 2 * count), "trade": np.where(risky, "casino", "baker")})
+    edges = pl.DataFrame({"source": buyers["id"], "target": shops["id"]})
+    tables = datasets.read_tables(pl.concat([buyers, shops], how="diagonal"), edges, undirected=True)
+    assert zoo.train(tables, epochs=30).metrics["test"] == 1
+
+
+def test_the_preset_best_gives_all_models_one_sample(digits):
+    for name in {name for entry in presets.entries_of("best") for name in entry["datasets"]}:
+        chosen = [resolve(replace(digits, name=name), model, "best", {})[0] for model in zoo.names()]
+        assert len({(each.protocol, each.split, each.sampler, each.train_graph) for each in chosen}) == 1
 
 
 def test_a_split_with_only_a_training_part(digits):

@@ -7,8 +7,8 @@ import sys
 import typer
 
 from zoo.cli import commands
+from zoo.cli.mistakes import message_for_user
 from zoo.cli.sweep import sweep
-from zoo.runs.errors import is_out_of_memory
 
 app = typer.Typer(
     help="Graph transformers that train on a small sample of a graph and run on the whole graph.",
@@ -23,14 +23,12 @@ for command in (commands.doctor, commands.info, commands.train, commands.evaluat
 
 
 def main() -> None:
-    """Run the command. What a user can mend ends in one message and the exit status 1."""
+    """Run the command. What a user can mend ends in one message and the exit status 1, and a bug in a traceback."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's own large tensors
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
-    except (ValueError, OSError, MemoryError, FloatingPointError) as error:
-        sys.exit(f"Error: {str(error) or type(error).__name__}")
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
+    except Exception as error:
+        if (message := message_for_user(error)) is None:
             raise
-        sys.exit(f"Error: out of memory. Use a smaller fraction or a narrower model. ({error})")
+        sys.exit(f"Error: {message}")

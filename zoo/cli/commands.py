@@ -10,8 +10,9 @@ import zoo
 from zoo.cli import options as shared
 from zoo.cli.data import DataOptions, with_data
 from zoo.cli.options import assigned, given, import_models
-from zoo.cli.output import print_classes, print_table
+from zoo.cli.output import print_scores, print_table
 from zoo.runs.progress import print_notes
+from zoo.runs.versions import versions
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `train` wrote, or a model's file.")]
 Memory = Annotated[str | None, Option(help="The budget for activations, such as 4GB; by default the free memory.")]
@@ -30,6 +31,7 @@ def list_names(module: shared.Module = None) -> None:
 
 def doctor(device: shared.Device = None) -> None:
     """Show versions and the device, and check a tiny forward and backward pass."""
+    print_table(versions().items())  # first, since importing the rest may be what fails
     from zoo.runs.doctor import doctor
 
     print_table(doctor(**given(device=device)).items())
@@ -80,7 +82,9 @@ def train(
     assignments: shared.Assignments = None,
     epochs: shared.Epochs = None,
     seed: Annotated[int | None, Option(help="The seed of the split, the sample and the weights (default 0).")] = None,
-    class_weights: Annotated[bool | None, Option("--class-weights", help="Weigh all classes equally.")] = None,
+    class_weights: Annotated[
+        bool | None, Option("--class-weights", help="Treat all classes as equally common.")
+    ] = None,
     device: shared.Device = None,
     precision: shared.Precision = None,
     module: shared.Module = None,
@@ -93,17 +97,21 @@ def train(
     options = assigned(assignments, "data", "model", "preset", "out", "progress") | options
     import_models(module)
     result = zoo.train(data.load(), model, preset=preset, out=out, progress=True, **options).metrics
-    print_classes(result["classes"])
+    print_scores(result)
     graph = result["train_graph"]
     print(f"\nTrained {model} on {graph['nodes']:,} nodes and {graph['edges']:,} edges, and saved it in {out}.")
-    print_table([(name, result[name]) for name in ("task", "metric", "val", "test", "best_epoch", "train_seconds")])
+    shown = "task", "split", "metric", "val", "test", "best_epoch", "train_seconds"
+    print_table([(name, result[name]) for name in shown])
 
 
 @with_data
 def evaluate(
     folder: RunFolder,
     data: DataOptions,
-    part: Annotated[str, Option(help="test (the run's own), all, or auto: test on the run's data, else all.")] = "auto",
+    part: Annotated[
+        str,
+        Option(help="test, unseen (not train or val), all, or auto: test, else unseen."),
+    ] = "auto",
     memory: Memory = None,
     max_hours: shared.MaxHours = None,
     device: shared.Device = None,
@@ -122,7 +130,7 @@ def evaluate(
     if as_json:
         print(json.dumps(result, indent=2))
         return
-    print_classes(result.get("classes"))
+    print_scores(result)
     print()
     print_table([("part", result["part"]), ("labelled", result["labelled"]), (result["metric"], result["score"])])
 
@@ -133,9 +141,8 @@ def predict(
     data: DataOptions,
     out: Annotated[Path, Option(help="The file to write: .csv, .csv.gz, .tsv or .parquet.")],
     embeddings: Annotated[bool, Option("--embeddings", help="Also write each row's embedding.")] = False,
-    escape_formulas: Annotated[
-        bool, Option("--escape-formulas", help="Put ' before text that a spreadsheet would run.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that is no table of predictions.")] = False,
+    escape_formulas: Annotated[bool, Option(help="Put ' before text that a spreadsheet would run.")] = True,
     memory: Memory = None,
     max_hours: shared.MaxHours = None,
     device: shared.Device = None,
@@ -149,6 +156,8 @@ def predict(
     pipeline = pipeline_of(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)
     loaded = data.load(pipeline, labels=False)
-    result = zoo.predict(pipeline, loaded, out, escape_formulas=escape_formulas, progress=True, **options)
+    result = zoo.predict(
+        pipeline, loaded, out, overwrite=overwrite, escape_formulas=escape_formulas, progress=True, **options
+    )
     print_notes(result.notes)
     print(f"Wrote {len(result.table):,} predictions to {out}.")

@@ -8,7 +8,10 @@ from typer import Option
 
 Protocol = Annotated[str | None, Option(help="paper (each part its own graph) or full (score on the whole graph).")]
 Sampler = Annotated[str | None, Option(help="uniform, stratified, random-walk, stratified-walk or auto.")]
-SplitName = Annotated[str | None, Option(help="random (50/25/25), stratified, official[:K] or kfold:K[/N].")]
+SplitName = Annotated[
+    str | None,
+    Option(help="official[:K] (the data's own), random, stratified or kfold:K[/N]."),
+]
 Preset = Annotated[str | None, Option(help="paper (its Table 2) or best (tuned for a benchmark).")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any model or run option. Repeatable.")

@@ -32,12 +32,18 @@ def print_table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> No
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-def print_classes(classes: list[dict[str, Any]] | None) -> None:
-    """Figures for each class; of many classes, for the rarest."""
-    if classes:
+def print_scores(result: Mapping[str, Any]) -> None:
+    """Figures for each class (of many, for the rarest), and each metric beside that of a constant answer."""
+    if classes := result.get("classes"):
         shown = (
             classes if len(classes) <= _MOST_CLASSES else sorted(classes, key=lambda c: c["support"])[:_MOST_CLASSES]
         )
         print_table([list(row.values()) for row in shown], list(classes[0]))
         if len(shown) < len(classes):
             print(f"These are the {len(shown)} rarest of {len(classes)} classes.")
+        if any(row["support"] and row["precision"] is None for row in classes):
+            print("A class is never predicted. Rank by its probability, or train with --class-weights.")
+        print()
+    if scores := result["scores"]:
+        header = "metric", "model", "always the mean" if "rmse" in scores else "always the majority"
+        print_table([(name, score, result["majority"][name]) for name, score in scores.items()], header)

@@ -1,7 +1,6 @@
 """Whether this installation works."""
 
 import platform
-from importlib import metadata
 
 import torch
 
@@ -10,24 +9,13 @@ from dgl_gt._runtime.jit import thread_count
 from dgl_gt.graph import make_graph
 from dgl_gt.memory import available_bytes, format_bytes
 from zoo.models import registry
+from zoo.runs.versions import versions
 
-_PACKAGES = ("dgl-gt", "torch", "dgl", "numba", "numpy", "scipy", "scikit-learn", "ogb", "polars", "triton")
 _TOLERANCE = 1e-3
 
 
-def versions() -> dict[str, str]:
-    """The versions of Python and of the packages that results depend on."""
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            found[package] = "not installed"
-    return found
-
-
 def doctor(device: str = "cpu") -> dict[str, str]:
-    """Versions and the device, after a tiny forward and backward pass has matched the float64 reference."""
+    """The device and its free memory, after a tiny forward and backward pass has matched the float64 reference."""
     target = resolve_device(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -49,7 +37,6 @@ def doctor(device: str = "cpu") -> dict[str, str]:
         else f"{platform.machine()}, {thread_count()} threads"
     )
     return {
-        **versions(),
         "device": f"{target} ({name}), {format_bytes(available_bytes(target))} free",
         "GPUs": str(torch.cuda.device_count()),
         "forward and backward": f"ok, within {error:.1e} of the float64 reference",

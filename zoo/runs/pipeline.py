@@ -32,7 +32,7 @@ class Description:
         context: the options of its ``Context``, if it has one.
         tables: its ``TableEncoding``, if it was trained on tables.
         mean_degree: that of the graph it was made for: the training sample, or with context features the whole graph.
-        run: the data set's name and the run's settings, from which ``evaluate`` finds the test part again.
+        run: the data set's name, the run's settings and its ``Seen`` rows, from which ``evaluate`` finds held-out rows.
     """
 
     in_feats: int
@@ -61,15 +61,15 @@ class Preprocessor(nn.Module):
         self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
         self.width = in_feats + len(self.context_scaler.mean)
 
-    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, scale: bool = True) -> Tensor:
-        """Fit every statistic on these nodes' rows, and return ``self(graph, x)``."""
+    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, sample: Tensor, scale: bool = True) -> Tensor:
+        """Fit the features' statistics on ``nodes`` and the context's on ``sample``. Returns ``self(graph, x)``."""
         if scale:
             self.scaler.fit(x[nodes])
         if self.context is not None:
             self.context.fit(self.scaler(x[nodes]))
         out = self.widen(x)
         self._fill_context(graph, out)
-        self.context_scaler.fit(out[nodes, self.in_feats :])
+        self.context_scaler.fit(out[sample, self.in_feats :])
         return self._scale_context(out)
 
     def screen(self, prepared: Tensor, sample: Dataset) -> None:
@@ -128,7 +128,7 @@ class Preprocessor(nn.Module):
 class Pipeline(nn.Module):
     """A model with its fitted preprocessing and label names. It takes a graph and raw features, as a model does.
 
-    It gives logits, or for regression values in the labels' units. Nothing is refitted when it runs.
+    It gives calibrated logits, or for regression values in the labels' units. Nothing is refitted when it runs.
     """
 
     def __init__(self, model: nn.Module, description: Description) -> None:
@@ -158,6 +158,10 @@ class Pipeline(nn.Module):
 
     def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
         return self.targets.invert(self.model(graph, self.preprocess(graph, features)))
+
+    def decisions(self, outputs: Tensor) -> Tensor:
+        """What predictions are read from: the outputs, less the classes' prior if it has ``class_weights``."""
+        return outputs if self.description.task == "regression" else outputs - self.targets.mean.to(outputs)
 
     def infer(self, graph: DGLGraph, features: Tensor, **options: Any) -> Outputs:
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""

@@ -12,11 +12,12 @@ from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph.build import original_ids
 from dgl_gt.inference import Outputs, check_feasible
 from dgl_gt.tasks.metrics import probabilities
+from zoo.runs.held_out import PARTS, held_out
 from zoo.runs.matching import Saved, encoding_of, matched, pipeline_of
 from zoo.runs.pipeline import Pipeline
 from zoo.runs.progress import progress_bar
 from zoo.runs.protocols import Protocol
-from zoo.runs.scoring import fingerprint, report
+from zoo.runs.scoring import report
 from zoo.runs.settings import Settings
 from zoo.runs.training import Data, skeleton_of
 
@@ -48,31 +49,24 @@ def evaluate(
     """A pipeline's score on labelled data.
 
     Args:
-        part: ``"test"`` is the test part of the run's own split and protocol, and ``"all"`` is every labelled row.
-            ``"auto"`` is the first for the data that the pipeline was trained on, and the second for other data.
+        part: ``"test"`` is the test part of the run's own split, ``"unseen"`` is every row outside its training and
+            validation parts, and ``"all"`` is every row. ``"auto"`` is the first where it can be found, and otherwise
+            the second. So only ``"all"`` scores a row that the run trained or validated on.
         options: those of ``dgl_gt.inference.infer``.
     """
-    check_choice("part", part, ("auto", "test", "all"))
+    check_choice("part", part, PARTS)
     pipeline = _open(saved, data, device, options)
     scored, notes = matched(pipeline.description, data, labels=True)
-    run = pipeline.description.run
-    split = run.get("settings", {}).get("split", "given")
-    same = run.get("fingerprint") == fingerprint(scored, split)
-    if part == "auto":
-        part = "test" if same else "all"
-    if not same and scored.name == run.get("dataset"):
-        notes.append("The nodes, labels or split are not the run's, so the score may include rows that it trained on.")
-    if part == "test":
-        if split == "given" or not (same or (split.startswith("official") and scored.splits)):
-            cause = "its split was given in Python" if same else "the nodes, labels or split differ from the run's"
-            raise ValueError(
-                f"the run's test part cannot be found again: {cause}. Use the part 'all' on held-out labels."
-            )
-        scored = Protocol(scored, Settings(**run["settings"])).test().cut(scored)
     if not scored.labelled.any():
         raise ValueError(f"{scored.name} has no labels to score. Name the label column, or use predict.")
+    run = pipeline.description.run
+    part, rows, remarks = held_out(run, scored, part)
+    if rows is not None:
+        if not scored.labelled[rows].any():
+            raise ValueError("the run's test part is empty or has no labels. Use the part 'all' on held-out labels.")
+        scored = Protocol(scored, Settings(**run["settings"])).scored(rows).cut(scored)
     outputs = pipeline.infer(scored.graph, scored.features, **options).outputs
-    return {**report(scored, outputs), "part": part, "notes": notes}
+    return {**report(scored, pipeline.decisions(outputs)), "part": part, "notes": notes + remarks}
 
 
 def predict(
@@ -81,7 +75,8 @@ def predict(
     out: str | os.PathLike[str] | None = None,
     *,
     device: str | None = None,
-    escape_formulas: bool = False,
+    overwrite: bool = False,
+    escape_formulas: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> Predictions:
@@ -89,7 +84,8 @@ def predict(
 
     Args:
         out: a CSV or Parquet file to write the table to, atomically.
-        escape_formulas: in CSV, put ``'`` before ids and labels that a spreadsheet would run.
+        overwrite: replace ``out`` even if it is not a table of predictions.
+        escape_formulas: in CSV and TSV, put ``'`` before ids and labels that a spreadsheet would run.
         options: those of ``dgl_gt.inference.infer``, such as ``memory="8GB"`` and ``embeddings=True``.
     """
     import polars as pl
@@ -97,7 +93,7 @@ def predict(
     from dgl_gt_datasets.tables import check_output_path, write_predictions
 
     if out is not None:
-        check_output_path(out, inputs=() if isinstance(data, Dataset) else data.paths)
+        check_output_path(out, inputs=() if isinstance(data, Dataset) else data.paths, overwrite=overwrite)
     pipeline = _open(saved, data, device, options)
     with progress_bar("predicting", skeleton_of(data).graph.num_nodes(), progress) as update:
         graph, notes, done = skeleton_of(data).graph, [], 0
@@ -123,10 +119,13 @@ def predict(
         else:
             ids = data.row_ids.gather(data.table_order.numpy())
             outputs = Outputs(*(None if x is None else x[data.table_order] for x in outputs))  # type: ignore[arg-type]
+        trained = pipeline.description
+        if trained.run.get("settings", {}).get("class_weights") and "seen" not in trained.run:
+            notes.append("This model's class weights inflate rare classes' probabilities. Train it again to mend that.")
         columns = _columns(pipeline, ids, outputs)
         if out is not None:
             update(graph.num_nodes(), "writing")
-            notes.extend(write_predictions(out, columns, escape_formulas=escape_formulas))
+            notes.extend(write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas))
     return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
 
 
@@ -139,11 +138,12 @@ def _columns(pipeline: Pipeline, ids: "pl.Series", result: Outputs) -> dict[str,
             "the model's outputs are not finite. Check the features and weights for extreme values."
         )
     columns: dict[str, Any] = {}
+    decisions = pipeline.decisions(outputs)
     if trained.task in ("binary", "multiclass"):
         values = encoding_of(trained).class_values if trained.tables else trained.class_names or range(len(names))
-        columns["prediction"] = pl.Series(list(values)).gather(outputs.argmax(1).numpy())
+        columns["prediction"] = pl.Series(list(values)).gather(decisions.argmax(1).numpy())
     else:
-        predicted = outputs if trained.task == "regression" else (outputs > 0).to(torch.int8)
+        predicted = outputs if trained.task == "regression" else (decisions > 0).to(torch.int8)
         for name, column in zip(names, predicted.T.contiguous().numpy(), strict=True):
             columns["prediction" if len(names) == 1 else f"prediction_{name}"] = column
     if trained.task != "regression":

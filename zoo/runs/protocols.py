@@ -4,6 +4,7 @@
 - ``full``: training takes a sample of the training nodes, and scores come from the whole graph.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import torch
@@ -48,24 +49,31 @@ class Protocol:
     def __init__(self, data: Dataset, settings: Settings, split: Split | None = None) -> None:
         self.data = replace(data, features=data.features[:, :0])
         self.settings = settings
-        self.split = make_split(data, settings.split, settings.seed) if split is None else split
         self.notes: list[str] = []
-        if not len(self.split.val) and len(self.split.train) > 1:
-            train = self.split.train[generator(settings.seed, "validation").permutation(len(self.split.train))]
+        self._given = split
+
+    @functools.cached_property
+    def split(self) -> Split:
+        """The given split, or else the one that the settings name, with a validation part."""
+        data, seed = self.data, self.settings.seed
+        split = self._given or make_split(data, self.settings.split, seed)
+        if not len(split.val) and len(split.train) > 1:
+            train = split.train[generator(seed, "validation").permutation(len(split.train))]
             held = max(1, len(train) // 5)
-            self.split = Split(train[held:], train[:held], self.split.test)
+            split = Split(train[held:], train[:held], split.test)
             self.notes.append("The split has no validation part, so a fifth of its training part validates.")
-        if not len(self.split.train):
+        if not len(split.train):
             raise ValueError(
                 "the split's training part is empty. Mark some rows as train, or use the split 'stratified'."
             )
-        if not len(self.split.test):
+        if not len(split.test):
             self.notes.append("The split has no test part, so there is no test score.")
-        rows = torch.cat([self.split.train, self.split.val, self.split.test])
+        rows = torch.cat([split.train, split.val, split.test])
         if not 0 <= int(rows.min()) <= int(rows.max()) < len(data.labels):
             raise ValueError(f"the split's indices must lie in 0..{len(data.labels) - 1}.")
         if int(torch.bincount(rows).max()) > 1:
             raise ValueError(f"the split's parts must not overlap, but {len(rows) - len(rows.unique())} rows repeat.")
+        return split
 
     @property
     def _whole(self) -> bool:
@@ -93,42 +101,59 @@ class Protocol:
         return self._sample(rows, s.sampler, s.fraction if s.num_nodes is None else None, s.num_nodes)
 
     def sample(self) -> Selection:
-        """The training sample. Preprocessing is fitted on its nodes."""
+        """The training sample."""
         return self._like_training(self.split.train)
+
+    def fitting_nodes(self, sample: Selection) -> Tensor:
+        """The nodes that the features' encoding is fitted on.
+
+        Under ``full`` a model also reads unlabelled nodes, which may have columns of their own. So some of those join
+        the sample: its neighbours, and others at random. None is of the validation or test part.
+        """
+        if not self._whole:
+            return sample.nodes
+        free = self._unlabelled_outside(self.split.val, self.split.test)
+        return torch.cat([sample.nodes, self._neighbors(sample, free), self._some(free, sample)]).unique()
 
     def training(self, sample: Selection) -> Selection:
         """The training graph: the sample, or everything around its labels."""
-        if self.settings.train_graph == "sample":
-            return self._with_unlabelled_neighbors(sample) if self._whole else sample
-        return Selection(
-            torch.arange(len(self.data.features)) if self._whole else self._nodes_of(sample.rows), sample.rows
-        )
-
-    def _with_unlabelled_neighbors(self, sample: Selection) -> Selection:
-        """Where few nodes have labels, few edges join them. So neighbours in no part of the split come along."""
-        free = ~self.data.labelled
-        free[torch.cat([self.split.train, self.split.val, self.split.test])] = False
-        if not free.any():
+        if self.settings.train_graph == "whole":
+            nodes = torch.arange(len(self.data.features)) if self._whole else self._nodes_of(sample.rows)
+            return Selection(nodes, sample.rows)
+        if not self._whole:
             return sample
-        chosen = torch.zeros(len(free)).index_fill(0, sample.nodes, 1)
-        near = (free & (propagate(structure_of(self.data.graph).adjacency("undirected"), chosen) > 0)).nonzero()[:, 0]
-        order = generator(self.settings.seed, "neighbors").permutation(len(near))
-        near = near[order[: max(len(sample.nodes), _NEIGHBORS)]]
-        return Selection(torch.cat([sample.nodes, near]).sort().values, sample.rows)
+        # Where few nodes have labels, few edges join them. So neighbours in no part of the split come along.
+        free = self._unlabelled_outside(self.split.train, self.split.val, self.split.test)
+        return Selection(torch.cat([sample.nodes, self._neighbors(sample, free)]).sort().values, sample.rows)
+
+    def _unlabelled_outside(self, *parts: Tensor) -> Tensor:
+        return (~self.data.labelled).index_fill(0, torch.cat(parts), False)
+
+    def _neighbors(self, sample: Selection, among: Tensor) -> Tensor:
+        if among.any():
+            chosen = torch.zeros(len(among)).index_fill(0, sample.nodes, 1)
+            among = among & (propagate(structure_of(self.data.graph).adjacency("undirected"), chosen) > 0)
+        return self._some(among, sample)
+
+    def _some(self, among: Tensor, sample: Selection) -> Tensor:
+        nodes = among.nonzero()[:, 0]
+        order = generator(self.settings.seed, "neighbors").permutation(len(nodes))
+        return nodes[order[: max(len(sample.nodes), _NEIGHBORS)]]
 
     def validation(self) -> Selection:
         """Under ``paper``, the validation part at the training fraction."""
         if self.settings.protocol == "paper":
             return self._like_training(self.split.val)
-        return self._scored(self.split.val, 1.0)
+        return self.scored(self.split.val)
 
     def test(self, fraction: float = 1.0) -> Selection:
         """The test part. Below 1, a uniform sample of it, or under ``full`` of the whole graph."""
         if not len(self.split.test):
             raise ValueError("the split has no test part. Mark some rows as test, or evaluate the part 'all'.")
-        return self._scored(self.split.test, fraction)
+        return self.scored(self.split.test, fraction)
 
-    def _scored(self, rows: Tensor, fraction: float) -> Selection:
+    def scored(self, rows: Tensor, fraction: float = 1.0) -> Selection:
+        """The graph on which these rows are scored."""
         if self._whole:
             return Selection(sample_nodes(self.data, fraction=fraction, seed=self.settings.seed + 1), rows)
         return self._sample(rows, "uniform", fraction)

@@ -56,7 +56,16 @@ class Settings(Schedule):
 
 
 _SMALL = 50_000  # nodes, up to which wide context features cost little memory
+_HANDED_ON = ("direction", "readout", "dropout", "seed")  # to every builder that takes them
+_OWN = "model."  # marks a model's option that is named like a setting
 _SETTINGS = inspect.signature(Settings).parameters
+
+
+def _default_split(data: Dataset, full: bool) -> str:
+    """The data's own split, except that the paper splits its benchmarks at random."""
+    if data.splits and (full or not data.benchmark):
+        return "official"
+    return "stratified" if full and not data.benchmark else "random"  # a user's labels may be few, and classes rare
 
 
 def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,6 +74,7 @@ def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {
         "direction": "both" if data.directed else "undirected",
         "readout": "mean" if graphs else None,
+        "split": _default_split(data, full),
         "context": full,
         "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
         "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
@@ -73,8 +83,6 @@ def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "lr": 2e-3 if graphs else 5e-3,
         "dropout": 0.1 if graphs else 0.3,
     }
-    if data.name == "tables":  # labels may be few and classes rare
-        defaults["split"] = "official" if data.splits else "stratified" if full else "random"
     if isinstance(epochs := given.get("epochs", defaults["epochs"]), int):
         defaults["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
     return defaults
@@ -86,6 +94,7 @@ def resolve(
     """Sort flat options into the run's settings and the model's options, less ``in_feats`` and ``out_feats``."""
     accepted = {name: p for name, p in registry.parameters_of(model).items() if name not in ("in_feats", "out_feats")}
     given = {**({} if preset is None else preset_options(preset, data.name, model)), **plain(options)}
+    marked = {name.removeprefix(_OWN): given.pop(name) for name in list(given) if name.startswith(_OWN)}
     if not registry.takes_any_option(model):
         for name in given:
             check_choice(f"option for {model}", name, [*accepted, *(key for key in _SETTINGS if key not in accepted)])
@@ -97,7 +106,5 @@ def resolve(
     merged["seed"] = settings.seed
     if data.level == "graph" and registry.takes_any_option(model):
         given["readout"] = merged["readout"]
-    own = {
-        name: value for name, value in merged.items() if name in accepted or (name in given and name not in _SETTINGS)
-    }
-    return settings, own
+    own = {name: merged[name] for name in _HANDED_ON if name in accepted}
+    return settings, own | {name: value for name, value in given.items() if name not in _SETTINGS} | marked

@@ -12,7 +12,7 @@ from dgl_gt import Dataset, Split
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt._runtime.jit import clock
 from dgl_gt.inference import check_duration, check_feasible
-from dgl_gt.summary import degree_summary
+from dgl_gt.summary import class_counts, degree_summary
 from dgl_gt.tasks import metrics
 from dgl_gt.training import History, Validation, fit
 from zoo.models import registry
@@ -20,7 +20,8 @@ from zoo.runs.folder import RunFolder
 from zoo.runs.pipeline import Description, Pipeline, Preprocessor
 from zoo.runs.progress import print_notes, progress_bar
 from zoo.runs.protocols import Protocol
-from zoo.runs.scoring import fingerprint, report
+from zoo.runs.scoring import report
+from zoo.runs.seen import Seen
 from zoo.runs.settings import Settings, resolve
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Run:
         settings, part = self.protocol.settings, self.protocol.test(test_fraction).cut(self.data)
         options = {"precision": settings.precision, "max_hours": settings.max_hours}
         outputs = self.pipeline.infer(part.graph, part.features, **options).outputs
-        return {**report(part, outputs), "graph": degree_summary(part.graph)}
+        return {**report(part, self.pipeline.decisions(outputs)), "graph": degree_summary(part.graph)}
 
 
 def describe(data: Dataset, settings: Settings) -> Description:
@@ -99,8 +100,8 @@ def train(
     Args:
         out: a folder for ``model.safetensors`` and ``metrics.json``. Both are written whenever validation improves,
             so a run that is interrupted or killed leaves its best weights. If the folder holds a finished run, they go
-            to its subfolder ``unfinished`` until this one finishes.
-        progress: print notes on the data and a progress bar.
+            to its subfolder ``unfinished`` until this one finishes, and then the earlier run moves to ``replaced-N``.
+        progress: print the split, notes on the data and a progress bar.
         options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
     """
     skeleton = skeleton_of(data)
@@ -118,6 +119,15 @@ def train(
         return trainer.run(progress)
 
 
+def _missing_classes(data: Dataset, where: str, part: Dataset) -> list[str]:
+    """A note on the classes that the data has and this part of it lacks."""
+    present = class_counts(part) or {}
+    missing = [repr(name) for name, count in (class_counts(data) or {}).items() if count and not present[name]]
+    listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+    advice = "Label more such rows, or use a larger sample or the split 'stratified'."
+    return [f"The {where} has no row of class {listed}. {advice}"] if missing else []
+
+
 class _Trainer:
     def __init__(
         self, source: Data, model: str, options: dict[str, Any], protocol: Protocol, out: RunFolder | None
@@ -129,16 +139,19 @@ class _Trainer:
                 raise ValueError(
                     f"no {protocol.data.level} of the {name} has a label. Use a larger fraction, or more labels."
                 )
+        fitting_nodes = protocol.fitting_nodes(sample)
         if isinstance(source, Dataset):
             self.data = data = source
         else:
-            encoding = source.fit(sample.nodes)
+            encoding = source.fit(fitting_nodes)
             self.data = data = source.encode(encoding)[0]
             notes = [*source.notes, *encoding.notes, *notes]
         self.pipeline = pipeline = assemble(model, options, describe(data, self.settings))
 
         start = clock()
-        features = pipeline.preprocess.fit(data.graph, data.features, sample.nodes, scale=encoding is None)
+        features = pipeline.preprocess.fit(
+            data.graph, data.features, fitting_nodes, sample.nodes, scale=encoding is None
+        )
         context_seconds = clock() - start
         self.prepared = replace(data, features=features)
         if self.settings.context and data.level == "node" and not pipeline.description.featureless:
@@ -150,6 +163,11 @@ class _Trainer:
         self.validation = validation.cut(self.prepared)
         self.test = protocol.test().cut(self.prepared) if len(protocol.split.test) else None
 
+        if self.settings.class_weights:
+            pipeline.targets.mean.copy_(metrics.prior_logits(self.training))
+        notes = [*notes, *_missing_classes(data, "training sample", self.training)]
+        notes += _missing_classes(data, "validation part", self.validation)
+
         train_graph = degree_summary(self.training.graph)
         pipeline.description = replace(
             pipeline.description,
@@ -157,13 +175,17 @@ class _Trainer:
             mean_degree=(degree_summary(data.graph) if self.settings.context else train_graph)["mean_degree"],
             run={
                 "dataset": data.name,
-                "fingerprint": fingerprint(data, self.settings.split),
+                "seen": dataclasses.asdict(Seen.of(data, protocol.split)),
                 "settings": dataclasses.asdict(self.settings),
             },
         )
         self.facts: dict[str, Any] = {
             "dataset": data.name,
             "task": data.task,
+            "split": {
+                "name": self.settings.split,
+                **{part: len(getattr(protocol.split, part)) for part in ("train", "val", "test")},
+            },
             "context_seconds": context_seconds,
             "train_graph": {**train_graph, "labelled": int(self.training.labelled.sum())},
             "notes": notes,
@@ -178,7 +200,7 @@ class _Trainer:
     def _validate(self) -> Validation:
         part, outputs = self.validation, self._outputs(self.validation)
         loss = float(metrics.loss(part.task, outputs.double(), part.labels))
-        return Validation(metrics.score(part.task, part.metric, outputs, part.labels), loss)
+        return Validation(metrics.score(part.task, part.metric, self.pipeline.decisions(outputs), part.labels), loss)
 
     def _record(self, status: str, test: dict[str, Any] | None = None) -> dict[str, Any]:
         """The run's figures so far. With a folder, they and the present weights are written there."""
@@ -193,7 +215,7 @@ class _Trainer:
             "epochs": history.epoch,
             "best_epoch": history.best_epoch,
             **self.facts,
-            "classes": test and test.get("classes"),
+            **{name: test and test.get(name) for name in ("scores", "majority", "classes")},
             "losses": history.losses,
         }
         if self.out is not None:
@@ -206,7 +228,8 @@ class _Trainer:
         check_duration(model, self.validation.graph, settings.max_hours, passes=validations + 1)
         if self.test is not None:
             check_feasible(model, self.test.graph, max_hours=settings.max_hours)
-        print_notes(self.facts["notes"] if show_progress else ())
+        split = "The split is {name!r}: {train:,} training, {val:,} validation and {test:,} test rows."
+        print_notes([*self.facts["notes"], split.format(**self.facts["split"])] if show_progress else ())
         with progress_bar("training", settings.epochs, show_progress) as update:
 
             def on_epoch(history: History) -> None:
@@ -225,6 +248,9 @@ class _Trainer:
                         print_notes([f"Interrupted. The best weights so far are in {self.out.interim}."])
                 raise
         start = clock()
-        result = None if self.test is None else report(self.test, self._outputs(self.test))
+        result = None if self.test is None else report(self.test, self.pipeline.decisions(self._outputs(self.test)))
         self.history.eval_seconds += clock() - start
+        if self.out is not None:
+            self.facts["notes"] += (moved := self.out.keep_earlier_run())
+            print_notes(moved if show_progress else ())
         return Run(self.pipeline.eval(), self._record("finished", result), self.data, self.protocol)

@@ -14,7 +14,7 @@ from dgl_gt.data.dataset import Dataset
 from dgl_gt_datasets.tables import targets
 from dgl_gt_datasets.tables.encoding import ClassValue, ColumnEncoding, TableEncoding
 from dgl_gt_datasets.tables.features import encode_columns, fit_columns
-from dgl_gt_datasets.tables.ids import Nodes
+from dgl_gt_datasets.tables.ids import Nodes, keys_of
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.roles import Roles
 from dgl_gt_datasets.tables.table import FrameTable, Table, reading
@@ -84,6 +84,7 @@ class Tables:
             num_classes=known.num_classes,
             class_names=names,
             metric=encoding.metric,
+            graph_keys=torch.tensor(keys_of(self.row_ids)) if self.skeleton.level == "graph" else None,
         )
         if not encoding.columns:
             return data, []

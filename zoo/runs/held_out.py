@@ -1,0 +1,99 @@
+"""Which rows of some data a saved run may be scored on."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from dgl_gt import Dataset
+from dgl_gt.graph.build import node_keys
+from dgl_gt.splits import make_split
+from zoo.runs.seen import Seen
+
+PARTS = ("auto", "test", "unseen", "all")
+
+
+class HeldOut(NamedTuple):
+    """The name of a part, its rows unless it is all of them, and what the user should know about it."""
+
+    part: str
+    rows: Tensor | None
+    notes: list[str]
+
+
+def held_out(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
+    """The rows of the part that ``evaluate`` was asked for. ``run`` is that of the pipeline's description."""
+    if part == "all":
+        return HeldOut("all", None, ["The part 'all' includes any rows that the run trained or validated on."])
+    found = _by_keys(run, data, part) if "seen" in run else _by_fingerprint(run, data)
+    if part == "test" and found.part != "test":
+        raise ValueError(
+            "the run's test part cannot be found again: it had none, or the rows differ from the run's and have no "
+            "split column. Use the part 'auto'."
+        )
+    return found
+
+
+def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:
+    """The test part of the data's own split, if the run used such a split."""
+    settings = run.get("settings", {})
+    if settings.get("split", "").startswith("official") and data.splits:
+        return make_split(data, settings["split"], settings["seed"]).test
+    return None
+
+
+def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
+    seen, labelled = Seen(**run["seen"]), data.labelled
+    test, same_edges = seen.test_rows(data), seen.shares_edges_with(data)
+    has_ids = data.level == "graph" or "key" in data.graph.ndata
+    if not (same_edges or (data.name == run["dataset"] and (has_ids or test is not None))):
+        note = "This is not the run's graph, going by its edges, so every labelled row is scored."
+        if data.name == run["dataset"]:
+            note += ' If these are the same nodes in a new order, give them ids in ndata["key"], in training too.'
+        if part == "test" and (own := _own_test_part(run, data)) is not None:
+            return HeldOut("test", own, [])
+        return HeldOut("all", None, [note])
+    notes = []
+    if seen.edges and not same_edges:
+        notes.append(
+            "The edges are not the run's, but rows with its ids are taken for the same rows. If this is another graph "
+            "whose ids merely coincide, use the part 'all'."
+        )
+    if part != "unseen" and test is not None and labelled[test].any():
+        return HeldOut("test", test, notes)
+    unseen = seen.unseen(data)
+    if not (left_out := int((labelled & ~unseen).sum())):
+        notes = ["None of the labelled rows was in the run's training or validation part."]
+    elif left_out == labelled.sum():
+        raise ValueError(
+            f"all {left_out:,} labelled rows were in the run's training or validation part, so none is left to score. "
+            "Label other rows, or use the part 'all' if these are other rows whose ids merely coincide."
+        )
+    else:
+        notes.append(f"Left out: {left_out:,} labelled rows that were in the run's training or validation part.")
+    own = None if part == "unseen" else _own_test_part(run, data)
+    if own is not None and (labelled & unseen)[own].any():
+        return HeldOut("test", own[unseen[own]], notes)
+    return HeldOut("unseen", unseen.nonzero()[:, 0], notes) if left_out else HeldOut("all", None, notes)
+
+
+def _by_fingerprint(run: dict[str, Any], data: Dataset) -> HeldOut:
+    """The first release kept no rows, only a hash of all that its split depended on."""
+    split = run.get("settings", {}).get("split", "given")
+    digest = hashlib.sha256(node_keys(data.graph).numpy().tobytes() + data.labels.nan_to_num().numpy().tobytes())
+    for each in data.splits if split.startswith("official") else ():
+        for rows in (each.train, each.val, each.test):
+            digest.update(rows.sort().values.numpy().tobytes() + b"|")
+    if digest.hexdigest()[:32] == run.get("fingerprint"):
+        if split == "given":
+            raise ValueError(
+                "the run's test part cannot be found again: its split was given in Python, and the release that saved "
+                "it kept no record of that. Train it again, or use the part 'all' on held-out labels."
+            )
+        return HeldOut("test", make_split(data, split, run["settings"]["seed"]).test, [])
+    note = (
+        "This model has no record of the rows that it trained on, and the nodes, labels or split are not the run's. "
+        "If the data holds such rows, the score may include them and be too high. Train again to have them left out."
+    )
+    own = _own_test_part(run, data) if data.name == run.get("dataset") else None
+    return HeldOut("all" if own is None else "test", own, [note])

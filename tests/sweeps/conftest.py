@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 import zoo
+from dgl_gt import memory
 
 
 @zoo.register("trouble")
@@ -39,6 +40,8 @@ class Trouble(nn.Module):
                 raise RuntimeError("<script>alert(1)</script>")
             if self.how == "allocate":
                 torch.empty(2**50)
+            if self.how == "report":
+                raise RuntimeError(memory.available_bytes())
             if self.how == "fill":
                 print("a model may print")
                 torch.ones(75_000_000)

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import zoo
+from dgl_gt.memory import available_bytes
 
 distributed = pytest.importorskip("distributed")
 
@@ -45,7 +46,8 @@ def cluster(tmp_path, wait_until):
         yield address, [start("worker", address, *options) for _ in range(2)]
 
 
-def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait_until, is_gone):
+def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait_until, is_gone, monkeypatch):
+    monkeypatch.setattr("zoo.sweeps.cluster._CHUNK_BYTES", 5000)
     (address, workers), gate = cluster, tmp_path / "gate"
     own = {"how": "wait", "nodes": 200, "gate": str(gate)}
     grid = {"seeds": [0], "train_fractions": [0.2, 1], "test_fractions": [0.5, 1], "epochs": 3, "hidden": 8, **own}
@@ -71,6 +73,14 @@ def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait
         options = own if row["model"] == "trouble" else {"hidden": 8}
         run = zoo.train(sphere, row["model"], protocol="paper", fraction=row["train_fraction"], epochs=3, **options)
         assert row["score"] == run.score(row["test_fraction"])["score"]
+
+
+def test_workers_on_one_host_share_its_memory(sphere, trouble, tmp_path, cluster):
+    grid = {"seeds": [0], "train_fractions": [1], "test_fractions": [1], "how": "report", "nodes": 200}
+    with distributed.Client(cluster[0], set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=90)
+        result = zoo.sweep(sphere, ["trouble"], module=trouble, baseline=False, scheduler=client, out=tmp_path, **grid)
+    assert int(result.rows[0]["error"].split()[-1]) < 0.7 * available_bytes()
 
 
 def test_a_missing_scheduler_gets_a_message(sphere, tmp_path):

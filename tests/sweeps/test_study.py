@@ -7,6 +7,8 @@ import torch
 import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt.graph import make_graph
+from zoo.models import presets
+from zoo.runs.settings import resolve
 from zoo.sweeps import study
 from zoo.sweeps.config import read_config
 from zoo.sweeps.payload import data_fingerprint
@@ -17,6 +19,24 @@ from zoo.sweeps.user_code import UserCode
 def test_an_option_goes_to_the_models_that_take_it():
     given = study.options_by_model("sphere", ["gcn", "sgt"], None, {"num_heads": 8, "lr": 0.1}, {"sgt": {"lr": 0.2}})
     assert given == {"gcn": {"protocol": "paper", "lr": 0.1}, "sgt": {"protocol": "paper", "lr": 0.2, "num_heads": 8}}
+
+
+@pytest.mark.parametrize("preset", presets.preset_names())
+def test_every_entry_of_a_preset_can_be_swept_with_the_values_that_train_takes(preset, sphere):
+    threads = datasets.load("synthetic-threads", num_graphs=8)
+    covered = {(name, model) for e in presets.entries_of(preset) for name in e["datasets"] for model in e["models"]}
+    for name in {name for name, _ in covered}:
+        data = dataclasses.replace(threads if name == "reddit-binary" else sphere, name=name)
+        given = study.options_by_model(name, [model for at, model in covered if at == name], preset, {}, {})
+        for run in study.plan(data, "", given, [0], [1.0]):
+            assert run.settings == resolve(data, run.model, preset, {"fraction": 1.0})[0]
+
+
+def test_each_model_reports_its_own_training_graph(sphere):
+    grid = {"seeds": [0], "train_fractions": [1], "test_fractions": [1], "protocol": "full", "train_graph": "sample"}
+    own = {"gcn": {"train_graph": "whole"}}
+    rows = zoo.sweep(sphere, ["gcn"], model_options=own, dry_run=True, **grid).rows
+    assert [(row["train_nodes"], row["train_labelled"]) for row in rows] == [(400, 200), (200, 200)]
 
 
 def test_a_users_model_takes_only_the_presets_samples():

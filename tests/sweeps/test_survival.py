@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 import zoo
+from dgl_gt.memory import available_bytes
 from zoo.cli.sweep import CELLS_FAILED
 from zoo.models import registry
 
@@ -80,6 +81,12 @@ def test_failures_peaks_and_names_are_each_cells_own(sphere, trouble, tmp_path, 
     again = zoo.sweep(sphere, list(hows), dry_run=True, **grid).rows
     assert [row["status"] for row in again] == ["pending", "pending", "done", "done"]
     assert again[3]["estimated_bytes"] / rows[3]["peak_bytes"] > 0.5
+
+
+def test_local_workers_share_the_memory(sphere, trouble, tmp_path):
+    grid = {"seeds": [0, 1], "train_fractions": [1], "test_fractions": [1], "how": "report", "nodes": 200}
+    for row in zoo.sweep(sphere, ["trouble"], module=trouble, baseline=False, workers=2, out=tmp_path, **grid).rows:
+        assert int(row["error"].split()[-1]) < 0.7 * available_bytes()
 
 
 def test_a_model_that_cannot_travel_gets_a_message(sphere, tmp_path):

@@ -48,7 +48,7 @@ def test_majority_class_is_counted_on_the_training_part(sphere, finished):
 def test_folder_holds_the_config_and_loadable_models(finished):
     out, result = finished
     config = json.loads((out / "sweep.json").read_text())
-    assert (config["format_version"], config["protocol"], config["seeds"]) == (1, "paper", [0, 1])
+    assert (config["format_version"], config["protocol"], config["seeds"]) == (2, "paper", [0, 1])
     assert config["models"]["gcn"]["options"]["hidden"] == 8 and "torch" in config["versions"]
     assert zoo.config(zoo.load(out / "runs" / f"{result.rows[0]['run']}.safetensors"))["name"] == "gcn"
     assert (out / "report.html").read_text().count('src="data:image/png;base64,') == 3
@@ -81,8 +81,8 @@ def test_a_changed_config_meets_no_old_result(sphere, finished, copy):
 
 
 def test_a_foreign_or_newer_folder_is_left_alone(sphere, copy):
-    (copy / "sweep.json").write_text('{"format_version": 2}')
-    with pytest.raises(ValueError, match="format version 2"):
+    (copy / "sweep.json").write_text('{"format_version": 3}')
+    with pytest.raises(ValueError, match="format version 3"):
         zoo.sweep(sphere, ["gcn"], out=copy, **GRID)
     (copy / "sweep.json").unlink()
     with pytest.raises(FileExistsError, match="no sweep wrote"):

@@ -1,7 +1,9 @@
 """The work of a cell, the same in a local worker and on Dask: train a model, or score a trained one."""
 
 import contextlib
+import functools
 import gc
+import json
 import tempfile
 import time
 import traceback
@@ -13,6 +15,7 @@ import torch
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import resolve_device
+from dgl_gt.memory import share_with
 from dgl_gt.training import Validation, fit
 from zoo.runs import checkpoint
 from zoo.runs.doctor import versions
@@ -21,7 +24,7 @@ from zoo.runs.matching import encoding_of, pipeline_of
 from zoo.runs.protocols import Protocol
 from zoo.runs.settings import Settings, resolve
 from zoo.runs.training import Run, skeleton_of, train
-from zoo.sweeps import payload
+from zoo.sweeps import payload, rehearsal
 from zoo.sweeps.jobs import Job, Outcome, failure
 from zoo.sweeps.peaks import measured
 from zoo.sweeps.sizes import stand_in
@@ -38,13 +41,26 @@ def _freeze() -> None:
 class Cells:
     """Runs steps on one data set. Scores always come from a saved checkpoint, so a resumed sweep gets the same."""
 
-    def __init__(self, packed: bytes, threads: int) -> None:
+    def __init__(self, packed: bytes, threads: int, workers: int) -> None:
         self.data = payload.unpack(packed)
         self.skeleton, self.versions = skeleton_of(self.data), versions()
         self._loaded: dict[str, Run] = {}
+        self._rehearsed: dict[str, rehearsal.Rehearsal] = {}
+        share_with(workers)
         if threads:
             torch.set_num_threads(threads)
         _freeze()
+
+    @functools.cached_property
+    def _excerpt(self) -> Dataset:
+        return rehearsal.excerpt(self.data)
+
+    def rehearse(self, model: str, options: dict[str, Any], on_reference: bool = False) -> rehearsal.Rehearsal:
+        """What this process's code does with a config, on an excerpt of the data or on the reference data."""
+        if (name := json.dumps([model, options | rehearsal.SHORT, on_reference])) not in self._rehearsed:
+            data = rehearsal.reference(self.skeleton.level) if on_reference else self._excerpt
+            self._rehearsed[name] = rehearsal.rehearse(data, model, options)
+        return self._rehearsed[name]
 
     def step(self, job: Job, test_fraction: float | None) -> Outcome:
         """Train, or with a fraction score. An error becomes the outcome."""
@@ -61,6 +77,7 @@ class Cells:
 
     def _train(self, job: Job, settings: Settings, options: dict[str, Any]) -> Outcome:
         self._loaded.clear()
+        rehearsed = self.rehearse(job.model, job.options)
         self._warm_up(job.model, settings, options)
         _freeze()
         with measured(resolve_device(settings.device)) as memory:
@@ -69,7 +86,7 @@ class Cells:
             checkpoint.save(run.pipeline, file := Path(folder) / checkpoint.FILE_NAME)
             weights = file.read_bytes()
         figures = {"status": "done", **{name: run.metrics[name] for name in _KEPT}, **memory}
-        figures |= {"threads": torch.get_num_threads(), "versions": self.versions}
+        figures |= {"threads": torch.get_num_threads(), "versions": self.versions, "rehearsal": rehearsed}
         return Outcome(job.key, None, figures, weights)
 
     def _warm_up(self, model: str, settings: Settings, options: dict[str, Any]) -> None:

@@ -13,27 +13,38 @@ from zoo.sweeps.pool import Pool
 
 try:
     import distributed
+    from distributed.comm import get_address_host
 except ImportError as error:
     raise ValueError("a sweep on Dask needs the package distributed. Run: pip install 'dgl-gt[dask]'") from error
 
 _IDLE_SECONDS = 60
+_CHUNK_BYTES = 2**26  # a message of Dask's cannot hold 4 GiB
 
 
 class _Installed(distributed.WorkerPlugin):
     """The sweep's pool on one worker. The scheduler sends it once to each, also to those that join later."""
 
-    def __init__(self, payload: bytes) -> None:
-        self.payload = payload
+    def __init__(self, chunks: int) -> None:
+        self.chunks = chunks
 
     def setup(self, worker: Any) -> None:
-        self.pool = Pool(self.payload)
+        self.pool, self._lock = Pool(b""), threading.Lock()
+
+    def loaded(self, name: str) -> Pool:
+        """The pool, with the data from the scheduler and the number of cells that this host runs at once."""
+        client, host = distributed.get_client(), get_address_host(distributed.get_worker().address)
+        self.pool.workers = sum(n for address, n in client.nthreads().items() if get_address_host(address) == host)
+        with self._lock:
+            if not self.pool.payload:
+                self.pool.payload = b"".join(client.get_metadata([name, str(at)]) for at in range(self.chunks))
+        return self.pool
 
     def teardown(self, worker: Any) -> None:
         self.pool.close()
 
 
 def _run(plugin: str, job: Job) -> list[Outcome]:
-    pool: Pool = distributed.get_worker().plugins[plugin].pool  # type: ignore[attr-defined]
+    pool: Pool = distributed.get_worker().plugins[plugin].loaded(plugin)  # type: ignore[attr-defined]
     try:
         outcomes = list(pool.run(job))
     except ChildProcessError:
@@ -82,12 +93,16 @@ def run_on_dask(
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be gone
                 client.cancel(list(pending))
+                client.set_metadata(name, {})
                 client.unregister_worker_plugin(name)
 
 
 def _install(client: Any, payload: bytes, name: str) -> None:
+    starts = range(0, len(payload), _CHUNK_BYTES)
+    for at, start in enumerate(starts):
+        client.set_metadata([name, str(at)], payload[start : start + _CHUNK_BYTES])
     try:
-        client.register_plugin(_Installed(payload), name=name)
+        client.register_plugin(_Installed(len(starts)), name=name)
     except ImportError as error:
         raise ValueError(f"a Dask worker cannot run the sweep: {error}. Install dgl-gt on every worker.") from error
 

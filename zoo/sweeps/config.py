@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dgl_gt._runtime.checks import check_choice
-from zoo.cli.options import DataOptions
+from zoo.cli.data import DataOptions
 
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("models", "train_fractions", "test_fractions", "seeds"), (list,)),

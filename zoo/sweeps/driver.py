@@ -19,8 +19,10 @@ from zoo.sweeps import payload, study
 from zoo.sweeps.folder import Folder
 from zoo.sweeps.grid import Grid
 from zoo.sweeps.local import run_locally
+from zoo.sweeps.pool import Pool
 from zoo.sweeps.report import write_report
 from zoo.sweeps.results import Sweep, write_csv
+from zoo.sweeps.reuse import inherit
 
 
 def sweep(
@@ -79,16 +81,16 @@ def sweep(
         margin,
     )
     folder = Folder(Path(out or "").expanduser(), grid.runs)
+    packed = payload.pack(grid.data, given)
     if dry_run:
         if out is not None:
-            folder.read()
+            _read(grid, folder, packed)
         return grid.estimated(folder)
     if scheduler is None:
         for device in {run.settings.device for run in grid.runs}:
             resolve_device(device)
-    packed = payload.pack(grid.data, given)
     with folder.locked():
-        folder.read()
+        _read(grid, folder, packed)
         folder.begin(config := grid.config(preset))
         try:
             _work(grid, folder, packed, workers, scheduler, progress)
@@ -96,6 +98,14 @@ def sweep(
             write_csv(folder.results, (result := grid.results(folder)).rows)
         write_report(result, folder, config)
     return result
+
+
+def _read(grid: Grid, folder: Folder, packed: bytes) -> None:
+    """Load what is done. A process starts only to rehearse what another version of the library stored."""
+    finished = folder.finished()
+    with contextlib.closing(Pool(packed)) as pool:
+        grid.runs = inherit(grid.runs, finished, grid.skeleton, pool.rehearse)
+    folder.read(grid.runs, finished)
 
 
 def _work(grid: Grid, folder: Folder, packed: bytes, workers: int, scheduler: Any, progress: bool) -> None:

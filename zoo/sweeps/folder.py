@@ -20,7 +20,7 @@ from dgl_gt._runtime.files import atomic_path, write_text
 from zoo.sweeps.jobs import Job, Outcome
 from zoo.sweeps.study import Planned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FIGURES = ("heatmaps", "score_by_fraction", "score_by_time")
 
 
@@ -52,10 +52,16 @@ class Folder:
         with held:
             yield
 
-    def read(self) -> None:
-        """Load what is done. Failures are forgotten, so that they are tried again."""
+    def finished(self) -> dict[str, Any]:
+        """The records of all trained runs. Failures are left out, so that they are tried again."""
         self._check_format()
-        self.records = {key: self._record(run) for key, run in self.runs.items()}
+        records = {file.stem: self._record(file) for file in sorted((self.path / "runs").glob("[!.]*.json"))}
+        return {key: record for key, record in records.items() if record}
+
+    def read(self, runs: Sequence[Planned], finished: dict[str, Any]) -> None:
+        """Take up these runs, with what is done of them."""
+        self.runs = {run.key: run for run in runs}
+        self.records = {run.key: finished.get(run.key) or _blank(run) for run in runs}
 
     def _check_format(self) -> None:
         if not self._manifest.exists():
@@ -69,22 +75,22 @@ class Folder:
                 f"{self._manifest} is damaged, or is not a sweep's. Choose another folder, or remove it with "
                 "results.csv and report.html: finished runs are kept."
             ) from None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"{self.path} has format version {version}, and this release reads {FORMAT_VERSION}. "
+                f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade dgl-gt, or choose another folder."
             )
 
     def _file(self, key: str, suffix: str) -> Path:
         return self.path / "runs" / f"{key}{suffix}"
 
-    def _record(self, run: Planned) -> dict[str, Any]:
+    def _record(self, file: Path) -> dict[str, Any] | None:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):  # done again
-            record = json.loads(self._file(run.key, ".json").read_bytes())
-            if record["identity"] == run.identity and record["training"]["status"] == "done":
+            record = json.loads(file.read_bytes())
+            if record["identity"]["settings"] and record["training"]["status"] == "done":
                 record["tests"] = {at: test for at, test in record["tests"].items() if test["status"] == "done"}
                 return record
-        return _blank(run)
+        return None
 
     def begin(self, config: dict[str, Any]) -> None:
         """Record the config, and remove what an earlier one or a killed sweep left that could mislead."""
@@ -121,7 +127,7 @@ class Folder:
                 temporary.write_bytes(outcome.weights)
             figures["weights_sha256"] = hashlib.sha256(outcome.weights).hexdigest()
         if outcome.test_fraction is None:
-            record.update(training=figures, tests={})
+            record.update(identity=self.runs[outcome.key].identity, training=figures, tests={})
         else:
             record["tests"][repr(outcome.test_fraction)] = figures
         write_text(self._file(outcome.key, ".json"), json.dumps(record, indent=2) + "\n")

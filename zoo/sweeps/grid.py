@@ -31,8 +31,9 @@ class Grid:
         self.seeds, self.train, self.test = seeds, train, test
         self.runs = study.plan(self.skeleton, payload.data_fingerprint(data), given, seeds, train)
         self.facts: dict[Any, Any] = {}
-        for seed in seeds:
-            self.facts |= graph_facts(self.skeleton, self.runs[0].settings, seed, train, test)
+        for kind, settings in {run.settings.train_graph: run.settings for run in self.runs}.items():
+            for seed in seeds:
+                self.facts[kind, seed] = graph_facts(self.skeleton, settings, seed, train, test)
 
     def config(self, preset: str | None) -> dict[str, Any]:
         """The whole request, resolved."""
@@ -66,7 +67,7 @@ class Grid:
             seed, fraction = run.settings.seed, run.settings.fraction
             known = {"model": run.model, "seed": seed, "train_fraction": fraction, "metric": metric, "run": run.key}
             for at in self.test:
-                cell = {**known, "test_fraction": at, **self.facts[seed, fraction, at]}
+                cell = {**known, "test_fraction": at, **self.facts[run.settings.train_graph, seed][seed, fraction, at]}
                 rows.append(row_of(cell, *folder.cell(run.key, at)))
         trainings = [folder.cell(run.key, 1.0)[0] for run in self.runs]
         notes = list(dict.fromkeys(note for training in trainings for note in training.get("notes", ())))

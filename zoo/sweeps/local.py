@@ -12,7 +12,8 @@ from zoo.sweeps.pool import Pool
 
 def run_locally(payload: bytes, jobs: Sequence[Callable[[], Job]], workers: int) -> Generator[Outcome, None, None]:
     """Outcomes as they arrive from ``workers`` processes, which share torch's threads. Jobs are made when due."""
-    pool, threads = Pool(payload, max(1, torch.get_num_threads() // workers)), ThreadPoolExecutor(workers)
+    pool = Pool(payload, max(1, torch.get_num_threads() // workers), min(workers, len(jobs)))
+    threads = ThreadPoolExecutor(workers)
     arrived: queue.SimpleQueue[Outcome | BaseException | None] = queue.SimpleQueue()
 
     def work(make: Callable[[], Job]) -> None:

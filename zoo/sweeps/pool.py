@@ -17,12 +17,12 @@ from typing import Any
 from zoo.sweeps.jobs import Job, Outcome, failure
 from zoo.sweeps.worker import send
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from zoo.sweeps.worker import main; main(int(sys.argv[1]))"
+_START = "import sys; sys.path[:] = sys.argv[3:]; from zoo.sweeps.worker import main; main(*map(int, sys.argv[1:3]))"
 
 
 class _Process:
-    def __init__(self, threads: int) -> None:
-        command = [sys.executable, "-c", _START, str(threads), *map(str, sys.path)]
+    def __init__(self, threads: int, workers: int) -> None:
+        command = [sys.executable, "-c", _START, str(threads), str(workers), *map(str, sys.path)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def ask(self, request: Any) -> Any:
@@ -58,11 +58,12 @@ class _Process:
 class Pool:
     """Runs jobs on the data and models in ``payload``, with a process for each thread that is running one.
 
-    ``threads`` is torch's thread count in each process, or 0 for what its environment says.
+    ``threads`` is torch's thread count in each process, or 0 for what its environment says. Each process takes
+    its share of the memory, as one of ``workers`` on the host.
     """
 
-    def __init__(self, payload: bytes, threads: int = 0) -> None:
-        self.payload, self.threads, self.closed = payload, threads, False
+    def __init__(self, payload: bytes, threads: int = 0, workers: int = 1) -> None:
+        self.payload, self.threads, self.workers, self.closed = payload, threads, workers, False
         self._idle: list[_Process] = []
         self._all: set[_Process] = set()
         self._lock = threading.Lock()
@@ -77,10 +78,19 @@ class Pool:
         for fraction in job.test_fractions:
             yield self._step(job, fraction)
 
+    def rehearse(self, model: str, options: dict[str, Any], on_reference: bool) -> list[float] | None:
+        """A config's rehearsal, or None if it ends its process."""
+        process = self._take()
+        self._idle.append(process)
+        try:
+            return process.ask(("rehearse", model, options, on_reference))
+        except ChildProcessError:
+            return None
+
     def _step(self, job: Job, test_fraction: float | None) -> Outcome:
         process = self._take()
         try:
-            outcome: Outcome = process.ask((job, test_fraction))
+            outcome: Outcome = process.ask(("step", job, test_fraction))
         except ChildProcessError as error:
             outcome = Outcome(job.key, test_fraction, failure(str(error), process.killed))
         if process.process.poll() is not None or outcome.figures.get("retire"):
@@ -96,7 +106,7 @@ class Pool:
             while self._idle:
                 if (process := self._idle.pop()).process.poll() is None:
                     return process
-            process = _Process(self.threads)
+            process = _Process(self.threads, self.workers)
             self._all.add(process)
         try:
             problem = process.ask(self.payload)

@@ -12,9 +12,9 @@ from zoo.sweeps.results import Sweep
 
 
 def _graphs(sweep: Sweep, part: str) -> list[dict[str, Any]]:
-    """The first seed's graph at each fraction."""
-    seed = sweep.axis("seed")[0]
-    rows = {row[f"{part}_fraction"]: row for row in sweep.rows if row["seed"] == seed}
+    """The graph of the first model and seed at each fraction."""
+    first = sweep.rows[0]["model"], sweep.rows[0]["seed"]
+    rows = {row[f"{part}_fraction"]: row for row in sweep.rows if (row["model"], row["seed"]) == first}
     return [{name.removeprefix(f"{part}_"): value for name, value in row.items()} for row in rows.values()]
 
 

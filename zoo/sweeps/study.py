@@ -1,16 +1,21 @@
 """From a request to its runs, each with every setting resolved and a key that names exactly that work."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 import json
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
+import dgl_gt
+import dgl_gt_datasets
+import zoo
 from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
 from zoo.models import registry
@@ -21,7 +26,9 @@ from zoo.sweeps.user_code import UserCode, builder_of
 
 PAPER_GRID = tuple(step / 20 for step in range(1, 21))
 BASELINE = "mlp"
-SHARED = ("protocol", "split", "sampler", "max_part_nodes", "train_graph")
+REVISION = 0
+"""Raise it with a change of results that a rehearsal cannot show, such as one on large graphs only."""
+SHARED = ("protocol", "split", "sampler", "max_part_nodes")
 """The settings that decide splits and samples, and so must be the same for all models."""
 
 _AXES = {"fraction": "train_fractions", "num_nodes": "train_fractions", "seed": "seeds"}
@@ -29,13 +36,17 @@ _AXES = {"fraction": "train_fractions", "num_nodes": "train_fractions", "seed": 
 
 @dataclass(frozen=True, eq=False)
 class Planned:
-    """One training. ``identity`` is all that its results depend on, and ``key`` is the hash of that."""
+    """One training. ``identity`` is all that its results depend on, and ``key`` is the hash of that.
+
+    ``defaults`` are the values that its settings and options have when only the protocol is given.
+    """
 
     model: str
     settings: Settings
     options: dict[str, Any]
     identity: dict[str, Any]
     key: str
+    defaults: dict[str, Any]
 
 
 def _several(name: str, values: Any) -> list[Any]:
@@ -112,7 +123,7 @@ def options_by_model(
     presets = _preset_options(preset, dataset, models)
     return {
         model: {
-            "protocol": "paper",
+            **({"protocol": "paper"} if preset is None else {}),  # a preset means what it does to train
             **presets[model],
             **{name: value for name, value in common.items() if name in taken[model]},
             **own.get(model, {}),
@@ -145,17 +156,28 @@ def plan(
     return runs
 
 
+@functools.cache
+def _library() -> str:
+    """A hash of this library's source. A run that was stored under another is used only after a rehearsal."""
+    folders = [Path(package.__path__[0]) for package in (dgl_gt, dgl_gt_datasets, zoo)]
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:32]
+
+
 def _planned(data: Dataset, model: str, given: dict[str, Any], fingerprint: str, code: str | None) -> Planned:
     settings, own = resolve(data, model, None, given)
     parameters = {key: p for key, p in registry.parameters_of(model).items() if key not in ("in_feats", "out_feats")}
-    options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **own}
+    declared = {key: p.default for key, p in parameters.items() if p.default is not p.empty}
+    options = declared | own
+    usual, usual_options = resolve(data, model, None, {"protocol": settings.protocol})
     if missing := [key for key in parameters if key not in options]:
         raise ValueError(f"{model} needs {' and '.join(missing)}. Set it as an option.")
     resolved = dataclasses.asdict(settings)
     del resolved["max_hours"]  # it only refuses work, and raising it must not undo what is done
-    identity = {"data": fingerprint, "model": model, "code": code}
+    identity = {"data": fingerprint, "model": model, "code": code, "library": _library(), "revision": REVISION}
     try:
         text = json.dumps({**identity, "options": options, "settings": resolved}, sort_keys=True)
     except TypeError as error:
         raise ValueError(f"the options of {model} must be plain JSON: {error}.") from None
-    return Planned(model, settings, options, json.loads(text), hashlib.sha256(text.encode()).hexdigest()[:20])
+    key, defaults = hashlib.sha256(text.encode()).hexdigest()[:20], dataclasses.asdict(usual) | declared | usual_options
+    return Planned(model, settings, options, json.loads(text), key, defaults)

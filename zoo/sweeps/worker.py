@@ -26,7 +26,7 @@ def _listen(stream: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
         os._exit(0)
 
 
-def main(threads: int) -> None:
+def main(threads: int, workers: int) -> None:
     """Take the data and models, say whether they loaded, then answer each request with an ``Outcome``."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     incoming, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -39,12 +39,13 @@ def main(threads: int) -> None:
     try:
         from zoo.sweeps.cell import Cells
 
-        cells = Cells(requests.get(), threads)
+        cells = Cells(requests.get(), threads, workers)
     except Exception as error:
         send(answers, f"{type(error).__name__}: {error}")
         os._exit(1)
     send(answers, None)
     while True:
-        outcome = cells.step(*requests.get())
+        method, *arguments = requests.get()
+        outcome = getattr(cells, method)(*arguments)
         sys.stdout.flush()
         send(answers, outcome)

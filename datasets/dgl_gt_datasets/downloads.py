@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,23 @@ from dgl_gt._runtime.files import atomic_path
 from dgl_gt_datasets.reading import DamagedFileError
 
 _CONNECT_SECONDS, _READ_SECONDS = 4, 30
+_PAUSES = (0.5, 2.0)  # seconds before the second and the third attempt
+
+# Only files whose hash has been confirmed against the published one.
+_SHA256 = {
+    "heterophilous/minesweeper.npz": "e664c8dacf1e8ac466c2c09ed4b237bd2c5541f47a6eae9c6092cb87f16412b3",
+    "heterophilous/squirrel_filtered.npz": "f06370ffb3116c5de8b7a600005400b2293c025e0ce2f6916d8201a825505ac7",
+    "linkx/splits/arxiv-year-splits.npy": "a2d4c8b2ed621270642dcf4886c3f6e425da664b2d31c7a28fb11a6da763077a",
+}
 
 
 @dataclass(frozen=True)
 class Remote:
-    """A published file: its place below the data root, and its address."""
+    """A published file: its place below the data root, its address, and what to know if that fails."""
 
     path: str
     url: str
+    advice: str = ""
 
 
 def cache_root() -> Path:
@@ -53,13 +63,33 @@ def fetch(root: Path, remote: Remote, check: Callable[[Path], object]) -> Path:
     url = f"{mirror.rstrip('/')}/{quote(remote.path)}" if mirror else remote.url
     try:
         with atomic_path(path) as partial:
-            _download(url, partial)
+            _download_with_retries(url, partial)
             check(partial)
+            _check_hash(partial, _SHA256.get(remote.path))
     except (OSError, ValueError) as error:
         raise OSError(
-            f"could not download {url}: {_cause(error)}. Get {remote.url} another way and save it as {path}."
+            f"could not download {url}: {_diagnose(error)[0]}. Get {remote.url} another way and save it as {path}. "
+            f"{remote.advice}".rstrip()
         ) from error
     return path
+
+
+def _download_with_retries(url: str, path: Path) -> None:
+    for pause in _PAUSES:
+        try:
+            return _download(url, path)
+        except OSError as error:
+            if not _diagnose(error)[1]:
+                raise
+        time.sleep(pause)
+    return _download(url, path)
+
+
+def _check_hash(path: Path, expected: str | None) -> None:
+    import pooch
+
+    if expected and (found := pooch.file_hash(str(path))) != expected:
+        raise ValueError(f"the answer is not the published file: its SHA-256 is {found}, not {expected}")
 
 
 def _download(url: str, path: Path) -> None:
@@ -81,13 +111,29 @@ def _download(url: str, path: Path) -> None:
         raise ValueError("the answer is an HTML page, not the file")
 
 
-def _cause(error: Exception) -> str:
-    import requests
+def _diagnose(error: Exception) -> tuple[str, bool]:
+    """The cause of a failure, and whether another attempt may help."""
+    from requests import exceptions
 
-    if isinstance(error, requests.ConnectionError | requests.Timeout):
-        return "the server cannot be reached, or does not answer"
-    if isinstance(error, requests.exceptions.ChunkedEncodingError):
-        return "the transfer broke off"
-    if isinstance(error, DamagedFileError):
-        return f"the answer is damaged ({error.cause})"
-    return str(error).rstrip(".")
+    match error:
+        case exceptions.ProxyError():
+            return "the proxy cannot be reached, or refuses the request (check $https_proxy and $no_proxy)", True
+        case exceptions.SSLError() if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return (
+                "the server's certificate is not trusted (if your network inspects traffic, set $REQUESTS_CA_BUNDLE "
+                "to its certificate file)"
+            ), False
+        case exceptions.SSLError():
+            return "no secure connection (TLS) could be agreed with the server", True
+        case exceptions.ConnectionError() if "NameResolutionError" in str(error):
+            return "the server cannot be reached, because its name is not found (are you offline?)", True
+        case exceptions.ConnectionError() | exceptions.Timeout():
+            return "the server cannot be reached, or does not answer", True
+        case exceptions.ChunkedEncodingError():
+            return "the transfer broke off", True
+        case exceptions.HTTPError(response=answer) if answer is not None:
+            status, who = answer.status_code, "proxy" if answer.status_code == 407 else "server"
+            return f"the {who} answers {status} {answer.reason}", status >= 500 or status in (408, 429)
+        case DamagedFileError():
+            return f"the answer is damaged ({error.cause})", False
+    return str(error).rstrip("."), False

@@ -58,7 +58,7 @@ class Labels:
             directed=directed,
             class_names=self.names,
             citation=citation,
-            splits=tuple(splits),
+            splits=tuple(splits) if isinstance(splits, list) else splits,
         )
 
 

@@ -1,7 +1,9 @@
 """The addresses of the LINKX collection, and its pickled splits."""
 
+import contextlib
+import functools
 import pickle
-import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,6 +23,10 @@ _ON_DRIVE = {
     "splits/snap-patents-splits.npy": "12xbBRqd8mtG_XkNLH8dRRNZJvVM4Pw-N",
     "splits/pokec-splits.npy": "1ZhpAiyTNc0cE_hhgyiqxnkKREHK7MK-_",
 }
+_GONE = (
+    "Several of LINKX's files on Google Drive are reported gone, pokec among them. If this one is, take it from an "
+    "earlier download or ask at https://github.com/CUAI/Non-Homophily-Large-Scale/issues."
+)
 _SPLIT_STEMS = {
     **{name: name for name in ("arxiv-year", "snap-patents", "pokec", "genius", "texas", "cornell", "wisconsin")},
     "penn94": "fb100-Penn94",
@@ -31,22 +37,47 @@ _SPLIT_STEMS = {
 def remote(path: str) -> Remote:
     """A file of the collection, by its path below ``linkx/``."""
     if path in _ON_DRIVE:
-        return Remote(f"linkx/{path}", f"https://drive.usercontent.google.com/download?confirm=t&id={_ON_DRIVE[path]}")
+        address = f"https://drive.usercontent.google.com/download?confirm=t&id={_ON_DRIVE[path]}"
+        return Remote(f"linkx/{path}", address, _GONE)
     return Remote(f"linkx/{path}", f"https://github.com/CUAI/Non-Homophily-Large-Scale/raw/master/data/{quote(path)}")
 
 
-def published_splits(name: str, root: Path, nodes: int, *, download: bool) -> list[Split]:
-    """The set's splits, if it has any. They are downloaded only along with the set, so local data needs no network."""
+def published_splits(name: str, root: Path, nodes: int, *, download: bool) -> Sequence[Split]:
+    """The set's splits, if it has any. An absent file is sought now only with ``download``, along with the set."""
     if name not in _SPLIT_STEMS:
-        return []
-    file = remote(f"splits/{_SPLIT_STEMS[name]}-splits.npy")
-    if download:
+        return ()
+    splits = _RemoteSplits(name, root.absolute(), remote(f"splits/{_SPLIT_STEMS[name]}-splits.npy"), nodes)
+    if download or locate(root, splits.file).exists():
+        with contextlib.suppress(ConnectionError):  # it is raised again if the splits are ever used
+            return tuple(splits)
+    return splits
+
+
+class _RemoteSplits(Sequence[Split]):
+    """Published splits that are downloaded on first use. They are true without that, since they exist."""
+
+    def __init__(self, name: str, root: Path, file: Remote, nodes: int) -> None:
+        self.name, self.root, self.file, self.nodes = name, root, file, nodes
+
+    @functools.cached_property
+    def _splits(self) -> list[Split]:
         try:
-            fetch(root, file, lambda path: read_splits(path, nodes))
+            path = fetch(self.root, self.file, lambda partial: read_splits(partial, self.nodes))
         except OSError as error:
-            warnings.warn(f"{name} is loaded without its published splits: {error}", stacklevel=2)
-    path = locate(root, file)
-    return read_splits(path, nodes) if path.exists() else []
+            raise ConnectionError(
+                f"{error} Without that file {self.name} has no published split. To go on without "
+                "one, name another split, such as --split stratified."
+            ) from error
+        return read_splits(path, self.nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._splits[index]
 
 
 class _Recorded:

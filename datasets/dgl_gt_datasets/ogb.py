@@ -46,7 +46,7 @@ def molecule_sets() -> list[str]:
 
 def _remote(name: str) -> Remote:
     facts = metadata()[name]
-    return Remote(f"ogb/{facts['download_name']}.zip", facts["url"])
+    return Remote(f"ogb/{facts['download_name']}.zip", facts["url"].replace("http://", "https://"))
 
 
 def find_local(name: str, root: Path) -> Path | None:

@@ -15,6 +15,7 @@ def offline(monkeypatch, tmp_path_factory):
     """Every download goes to a loopback port that refuses connections, and the cache folder is a new one."""
     cache = tmp_path_factory.mktemp("cache")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: cache / name)
+    monkeypatch.setattr("dgl_gt_datasets.downloads._PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -26,6 +27,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(self.path[1:])
         self.server.asked.append(path)
+        if self.server.failures:
+            return self.send_error(self.server.failures.pop(0))
         if path not in self.server.files:
             return self.send_error(404)
         self.send_response(200)
@@ -41,7 +44,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def mirror(offline, monkeypatch):
     """A loopback server of ``mirror.files``, which records the paths it is ``asked`` for."""
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.asked, server.withheld = {}, [], 0
+        server.files, server.asked, server.withheld, server.failures = {}, [], 0, []
         thread = threading.Thread(target=functools.partial(server.serve_forever, poll_interval=0.01))
         thread.start()
         monkeypatch.setenv("DGL_GT_MIRROR", f"http://127.0.0.1:{server.server_port}/")

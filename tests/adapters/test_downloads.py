@@ -1,14 +1,21 @@
+import http.server
 import io
 import os
+import pickle
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 import scipy.io
 
 import dgl_gt_datasets as datasets
+from dgl_gt.splits import make_split
+from dgl_gt.summary import summarize
 from dgl_gt_datasets import downloads
 
 
@@ -61,7 +68,7 @@ def test_a_bad_answer_is_not_kept(tmp_path, mirror, toy_zip, texas_mat, name, pa
     [
         ("reddit-binary", "https://www.chrsmrrs.com/graphkerneldatasets/REDDIT-BINARY.zip", "tu/REDDIT-BINARY.zip"),
         ("ptc-mr", "graphkerneldatasets/PTC_MR.zip", "tu/PTC_MR.zip"),
-        ("arxiv-year", "http://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip", "ogb/arxiv.zip"),
+        ("arxiv-year", "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip", "ogb/arxiv.zip"),
         ("snap-patents", "id=1ldh23TSY1PwXia6dU0MYcpyEgX-w3Hia", "linkx/snap_patents.mat"),
         ("johns-hopkins55", "data/facebook100/Johns%20Hopkins55.mat", "linkx/facebook100/Johns Hopkins55.mat"),
         ("roman-empire", "raw/main/data/roman_empire.npz", "heterophilous/roman_empire.npz"),
@@ -81,15 +88,79 @@ def test_a_silent_server_times_out(tmp_path, monkeypatch):
             datasets.load("mutag", tmp_path)
 
 
-def test_splits_come_with_the_set_and_are_not_sought_later(tmp_path, mirror, texas_mat):
+@pytest.mark.parametrize(("failures", "asked"), [([503, 429], 3), ([503, 502, 500], 3), ([403], 1)])
+def test_only_passing_failures_are_retried(tmp_path, mirror, toy_zip, failures, asked):
+    mirror.files["tu/Toy.zip"], mirror.failures = toy_zip, list(failures)
+    if len(failures) < asked:
+        assert datasets.load("tu:Toy", tmp_path).labels.tolist() == [1, 0, 0, 1]
+    else:
+        with pytest.raises(OSError, match=f"the server answers {failures[-1]}"):
+            datasets.load("tu:Toy", tmp_path)
+    assert len(mirror.asked) == asked
+
+
+def test_a_dead_proxy_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("http_proxy", os.environ["DGL_GT_MIRROR"])  # the closed loopback port
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(OSError, match="the proxy cannot be reached"):
+        datasets.load("mutag", tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_an_untrusted_certificate_is_named(tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        server.socket, server.timeout = context.wrap_socket(server.socket, server_side=True), 30
+        thread = threading.Thread(target=server.handle_request)
+        thread.start()
+        monkeypatch.setenv("DGL_GT_MIRROR", f"https://127.0.0.1:{server.server_port}")
+        with pytest.raises(OSError, match=r"certificate is not trusted.*REQUESTS_CA_BUNDLE"):
+            datasets.load("mutag", tmp_path)
+        thread.join()
+
+
+def test_another_file_than_the_pinned_one_is_not_kept(tmp_path, mirror, npz_arrays):
+    np.savez(stream := io.BytesIO(), **npz_arrays)
+    mirror.files["heterophilous/minesweeper.npz"] = stream.getvalue()
+    with pytest.raises(OSError, match="not the published file"):
+        datasets.load("minesweeper", tmp_path)
+    assert files_under(tmp_path) == []
+
+
+def test_the_real_files_pass_their_pins(tmp_path, mirror, real_root):
+    for path in downloads._SHA256:
+        mirror.files[path] = (real_root / path).read_bytes()
+        downloads.fetch(tmp_path, downloads.Remote(path, ""), lambda _: None)
+    assert files_under(tmp_path) == sorted(mirror.files)
+
+
+def test_a_lost_drive_file_gets_advice(tmp_path, mirror):
+    with pytest.raises(OSError, match=r"404.*reported gone"):
+        datasets.load("pokec", tmp_path)
+
+
+def test_a_missing_split_file_is_fetched_only_when_a_published_split_is_used(tmp_path, mirror, texas_mat):
     mirror.files["linkx/texas.mat"] = texas_mat
-    with pytest.warns(UserWarning, match=r"without its published splits.*texas-splits\.npy"):
-        datasets.load("texas", tmp_path / "first")
-    stream = io.BytesIO()
-    np.save(stream, [{"train": np.array([2]), "valid": np.array([0]), "test": np.array([1])}])
+    datasets.load("texas", tmp_path)
+    assert mirror.asked == ["linkx/texas.mat", "linkx/splits/texas-splits.npy"]
+    data = pickle.loads(pickle.dumps(datasets.load("texas", tmp_path)))
+    summarize(data)
+    assert data.splits and len(mirror.asked) == 2
+    with pytest.raises(OSError, match=r"texas-splits\.npy.*--split stratified"):
+        make_split(data, "official")
+    np.save(stream := io.BytesIO(), [{"train": np.array([2]), "valid": np.array([0]), "test": np.array([1])}])
     mirror.files["linkx/splits/texas-splits.npy"] = stream.getvalue()
-    assert datasets.load("texas", tmp_path / "first").splits == ()
-    assert datasets.load("texas", tmp_path / "second").splits[0].train.tolist() == [2]
+    assert make_split(data, "official").train.tolist() == [2]
+    assert datasets.load("texas", tmp_path).splits[0].test.tolist() == [1]
+    assert len(mirror.asked) == 4
+
+
+def test_a_set_without_published_splits_never_seeks_them(real_root, mirror):
+    assert (datasets.load("reed98", real_root).splits, mirror.asked) == ((), [])
 
 
 def test_without_features_their_file_is_not_downloaded(tmp_path, mirror, twitch_files):

@@ -20,7 +20,7 @@ def test_arxiv_and_its_years(tmp_path, write, arxiv_files, edges_of, place):
         assert data.directed
     assert (subjects.labels.tolist(), subjects.num_classes) == ([0, 39, 2, 2, 1], 40)
     assert [part.tolist() for part in vars(subjects.splits[0]).values()] == [[0, 3, 2], [4], [1]]
-    assert (years.labels.tolist(), years.splits) == ([0, 4, 2, 1, 3], ())
+    assert years.labels.tolist() == [0, 4, 2, 1, 3]
 
 
 def test_missing_features_point_to_the_option(tmp_path, write, arxiv_files):

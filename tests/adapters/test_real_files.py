@@ -20,7 +20,7 @@ COUNTS = {  # graphs, nodes, stored edges, features, published splits, directed
     "amherst41": (1, 2235, 181_908, 1193, 0, False),
     "twitch-de": (1, 9498, 2 * 153_138, 3170, 5, False),
     "twitch-ptbr": (1, 1912, 2 * 31_299, 3170, 0, False),
-    "texas": (1, 183, 492, 1703, 0, True),
+    "texas": (1, 183, 492, 1703, None, True),
     "chameleon-directed": (1, 2277, 36_101, 2325, 10, True),
     "squirrel-directed": (1, 5201, 217_073, 2089, 10, True),
     "squirrel-filtered": (1, 2223, 2 * 46_998, 2089, 10, False),
@@ -34,7 +34,8 @@ def test_counts(real_root, name):
     data = datasets.load(name, real_root, features="arxiv" not in name)
     graph = data.graph
     sizes = (graph.batch_size, graph.num_nodes(), graph.num_edges(), data.features.shape[1])
-    assert (*sizes, len(data.splits), data.directed) == COUNTS[name]
+    splits = len(data.splits) if isinstance(data.splits, tuple) else None  # None: their file is not in the root
+    assert (*sizes, splits, data.directed) == COUNTS[name]
     assert data.features.dtype == torch.float32 and data.features.isfinite().all()
     assert len(data.class_names) == data.num_classes and data.citation
 

@@ -1,5 +1,7 @@
 """Node samples. A sampler puts the nodes in a seeded order and a sample is its start, so samples are nested."""
 
+from typing import Literal, get_args
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,8 +13,10 @@ from dgl_gt.data.strata import generator, ranks_within, strata_of
 from dgl_gt.graph.build import graph_sizes, owners_of
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.summary import homophily
+from dgl_gt.tasks import task_of
 
-SAMPLERS = ("uniform", "stratified", "random-walk", "stratified-walk", "auto")
+Sampler = Literal["uniform", "stratified", "random-walk", "stratified-walk", "auto"]
+SAMPLERS = get_args(Sampler)
 WALK_STEPS = 15
 _WALKS_AT_ONCE = 8192
 _HOMOPHILOUS = 0.3
@@ -50,8 +54,8 @@ def sample_nodes(
     - ``auto`` is ``choose_sampler(data)``.
     """
     check_choice("sampler", sampler, SAMPLERS)
-    rng, total = generator(seed, "sample"), data.graph.num_nodes()
-    sizes = graph_sizes(data.graph) if data.level == "graph" else torch.tensor([total])
+    rng, total, task = generator(seed, "sample"), data.graph.num_nodes(), task_of(data)
+    sizes = torch.tensor([total]) if task.one_graph else graph_sizes(data.graph)
     counts = _counts(sizes.numpy(), fraction, num_nodes)
     if total == 0:
         raise ValueError(f"{data.name} has no node to sample.")
@@ -59,7 +63,7 @@ def sample_nodes(
         return torch.arange(total)
     owners, order = owners_of(sizes).numpy(), rng.permutation(total)
     sampler = choose_sampler(data) if sampler == "auto" else sampler
-    stratified = sampler.startswith("stratified") and data.level == "node"
+    stratified = sampler.startswith("stratified") and task.labels_nodes
     if sampler.endswith("walk"):  # a rare class may need its nodes from the last walks
         order = _walk_order(data.graph, order, owners, sizes.numpy() if stratified else counts, rng)
     if stratified:
@@ -75,7 +79,7 @@ def check_fraction(fraction: float) -> None:
 
 def choose_sampler(data: Dataset) -> str:
     """Walks keep far more edges, but where neighbours tend to share a label they spend the sample on repeats."""
-    if data.level == "graph":
+    if not task_of(data).labels_nodes:
         return "random-walk"
     adjusted = homophily(data)[1]
     return "stratified-walk" if adjusted is not None and adjusted < _HOMOPHILOUS else "stratified"

@@ -7,6 +7,7 @@ import torch
 
 from dgl_gt.data.dataset import Dataset, Split
 from dgl_gt.data.strata import generator, ranks_within, strata_of
+from dgl_gt.tasks import task_of
 
 SPLITS = ("random", "stratified", "official", "official:K", "kfold:K", "kfold:K/N")
 _TRAIN, _VAL, _TEST, _NO_PART = range(4)
@@ -55,7 +56,7 @@ def _published(data: Dataset, number: int | None, seed: int) -> Split:
 
 
 def _fold(data: Dataset, fold: int, folds: int, rng: np.random.Generator) -> np.ndarray:
-    if data.level != "graph":
+    if task_of(data).one_graph:
         raise ValueError(f"k-fold splits are for sets of graphs, but {data.name} labels nodes. Use 'stratified'.")
     if folds < 2 or fold >= folds:
         raise ValueError(f"'kfold:K/N' needs N of 2 or more and K from 0 to N - 1, got K = {fold} and N = {folds}.")

@@ -7,6 +7,7 @@ import numpy as np
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.dataset import Dataset
 from dgl_gt.graph.structure import Flow, Structure, structure_of
+from dgl_gt.tasks import task_of
 
 
 def degree_summary(graph: DGLGraph) -> dict[str, Any]:
@@ -80,7 +81,7 @@ def class_counts(data: Dataset) -> dict[str, int] | None:
 
 def homophily(data: Dataset) -> tuple[float | None, float | None]:
     """Edge homophily and its adjusted form, or None without edges between nodes that have a class."""
-    if data.level != "node" or not data.has_classes:
+    if not (task_of(data).labels_nodes and data.has_classes):
         return None, None
     labels = data.labels.cpu()
     first, second = (labels[end].numpy() for end in structure_of(data.graph).adjacency("undirected").edges())

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from zoo.runs.checkpoint import load, save
     from zoo.runs.pipeline import Pipeline
     from zoo.runs.prediction import evaluate, predict
-    from zoo.runs.training import Run, train
+    from zoo.runs.run import Run
+    from zoo.runs.training import train
     from zoo.sweeps.driver import sweep
 
 _MODULES = {
@@ -20,7 +21,8 @@ _MODULES = {
     "runs.prediction": ("evaluate", "predict"),
     "models.registry": ("build", "config", "names", "register"),
     "sweeps.driver": ("sweep",),
-    "runs.training": ("Run", "train"),
+    "runs.run": ("Run",),
+    "runs.training": ("train",),
 }
 
 __all__ = [

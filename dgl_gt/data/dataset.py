@@ -1,15 +1,16 @@
 """The one data type of both node-level and graph-level tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.build import graph_sizes, induced_subgraph, select_graphs
+from dgl_gt.graph.build import graph_sizes, induced_subgraph, original_ids, select_graphs
 
 Level = Literal["node", "graph"]
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
@@ -84,6 +85,11 @@ class Dataset:
         return self.task in ("binary", "multiclass")
 
     @property
+    def featureless(self) -> bool:
+        """Whether its only feature is the constant one."""
+        return self.features.shape[1] == 1 and bool((self.features == 1).all())
+
+    @property
     def labelled(self) -> Tensor:
         """Boolean ``[n]``: the rows of ``labels`` that hold at least one label."""
         return self.labels >= 0 if self.has_classes else ~self.labels.isnan().all(1)
@@ -103,3 +109,32 @@ class Dataset:
         keys = None if self.graph_keys is None else self.graph_keys[rows]
         features, labels = self.features[nodes], self.labels[rows]
         return replace(self, graph=graph, features=features, labels=labels, splits=(), graph_keys=keys)
+
+    # As a ``Source``: its features are encoded already, and it comes from no table.
+
+    notes: ClassVar[tuple[()]] = ()
+    paths: ClassVar[tuple[()]] = ()
+
+    @property
+    def skeleton(self) -> "Dataset":
+        return self
+
+    @property
+    def row_ids(self) -> np.ndarray:
+        return (original_ids(self.graph) if self.level == "node" else self.table_order).numpy()
+
+    @property
+    def table_order(self) -> Tensor:
+        return torch.arange(len(self.labels))
+
+    def fit(self, nodes: Tensor) -> None:
+        return None
+
+    def encode(self, encoding: object, *, labels: bool = True) -> tuple["Dataset", list[str]]:
+        return self, []
+
+    def in_memory(self) -> "Dataset":
+        return self
+
+    def feature_texts(self) -> Iterator[str]:
+        return iter(())

@@ -1,9 +1,8 @@
-"""Numbers by which a row or an edge is known again in other data. Saved runs depend on these exact values."""
+"""Numbers by which an edge or a graph is known again in other data. Saved runs depend on these exact values."""
 
 import numpy as np
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.data.dataset import Dataset
 from dgl_gt.graph.build import graph_sizes, node_keys, owners_of
 from dgl_gt.graph.hashing import hash_keys
 
@@ -19,13 +18,10 @@ def edge_keys(graph: DGLGraph, step: int = 1) -> np.ndarray:
     return _mixed(_mixed(source) ^ target)
 
 
-def row_keys(data: Dataset) -> np.ndarray:
-    """A key for each row of ``labels``: a node's key, a graph's id, or else a hash of the graph's nodes and edges."""
-    if data.level == "node":
-        return node_keys(data.graph).numpy()
-    if data.graph_keys is not None:
-        return data.graph_keys.numpy()
-    keys, owners = np.zeros(len(data.labels), np.int64), owners_of(graph_sizes(data.graph)).numpy()
-    np.add.at(keys, owners, _mixed(node_keys(data.graph).numpy()))
-    np.add.at(keys, owners[data.graph.edges()[0].numpy()], edge_keys(data.graph))
+def graph_keys(batch: DGLGraph) -> np.ndarray:
+    """A hash of each graph's nodes and edges."""
+    sizes = graph_sizes(batch)
+    keys, owners = np.zeros(len(sizes), np.int64), owners_of(sizes).numpy()
+    np.add.at(keys, owners, _mixed(node_keys(batch).numpy()))
+    np.add.at(keys, owners[batch.edges()[0].numpy()], edge_keys(batch))
     return keys

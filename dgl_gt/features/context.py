@@ -36,7 +36,6 @@ class Context(nn.Module):
         check_counts(context_components=components)
         if max(hops, feature_hops) > 8:
             raise ValueError(f"context features take at most 8 hops, got {max(hops, feature_hops)}.")
-        self.options = {"directed": directed, "hops": hops, "feature_hops": feature_hops, "components": components}
         self.flows: tuple[Flow, ...] = ("in", "out") if directed else ("undirected",)
         self.hops, self.feature_hops = hops, feature_hops
         wide = feature_hops and in_feats > components

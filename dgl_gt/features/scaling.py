@@ -1,7 +1,19 @@
 """Standardising columns with statistics that are fitted once."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+
+def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The float64 mean and standard deviation of each column's finite values. The latter is 0 if they are all equal."""
+    finite = np.isfinite(values)
+    values, counts = np.where(finite, values, 0).astype(np.float64, copy=False), finite.sum(0).clip(min=1)
+    unit = np.abs(values).max(0, initial=1e-300)  # keeps the squares in range, and makes equal values exactly 1 or -1
+    values /= unit
+    mean = values.sum(0) / counts
+    values -= mean
+    return mean * unit, np.sqrt(np.square(values, out=values).sum(0, where=finite) / counts) * unit
 
 
 class Scaler(nn.Module):
@@ -21,12 +33,11 @@ class Scaler(nn.Module):
         With ``keep_flags``, columns of only 0 and 1 stay as they are, since a rare flag would otherwise become huge.
         """
         for columns in torch.arange(x.shape[1]).split(32):
-            part = x[:, columns].double()
-            mean = part.nanmean(0)
-            std = (part - mean).square().nanmean(0).sqrt()
+            part = x[:, columns].detach().cpu()
+            mean, std = map(torch.from_numpy, moments(part.numpy()))
             flags = ((part == 0) | (part == 1)).all(0) & keep_flags
-            self.mean[columns] = mean.nan_to_num().masked_fill(flags, 0).float()
-            self.std[columns] = std.masked_fill(flags | ~(std > 1e-6 * mean.abs()), 1).float()
+            self.mean[columns] = mean.masked_fill(flags, 0).to(self.mean)
+            self.std[columns] = std.masked_fill(flags | (std <= 1e-6 * mean.abs()), 1).to(self.std)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std

@@ -55,11 +55,6 @@ def prior_logits(data: Dataset) -> Tensor:
     return torch.bincount(data.labels[data.labelled], minlength=data.num_classes).clamp(min=1).log().log_softmax(0)
 
 
-def majority_outputs(data: Dataset) -> Tensor:
-    """The outputs ``[num_classes]`` that always answer the most frequent class, or for regression the mean."""
-    return data.labels.nanmean(0).nan_to_num() if data.task == "regression" else prior_logits(data)
-
-
 def probabilities(task: Task, outputs: Tensor) -> Tensor:
     """A probability a class from logits."""
     return outputs.sigmoid() if task == "multilabel" else outputs.softmax(1)
@@ -106,15 +101,14 @@ def _column_score(metric: Metric, outputs: Tensor, labels: Tensor) -> float:
 
 def per_class(outputs: Tensor, labels: Tensor, names: tuple[str, ...]) -> list[dict[str, Any]]:
     """Each class's support, precision, recall and F1. A share of nothing is None."""
-    predicted, true, count = outputs.argmax(1)[labels >= 0], labels[labels >= 0], outputs.shape[1]
-    tallies = (torch.bincount(x, minlength=count).tolist() for x in (true[predicted == true], predicted, true))
-    return [
-        {
-            "class": name,
-            "support": support,
-            "precision": hits / chosen if chosen else None,
-            "recall": hits / support if support else None,
-            "f1": 2 * hits / (chosen + support) if chosen + support else None,
-        }
-        for name, hits, chosen, support in zip(names or map(str, range(count)), *tallies, strict=True)
-    ]
+    if not (known := labels >= 0).any():
+        return []
+    from sklearn.metrics import precision_recall_fscore_support
+
+    classes = range(outputs.shape[1])
+    found = precision_recall_fscore_support(
+        labels[known], outputs.argmax(1)[known], labels=classes, zero_division=math.nan
+    )
+    shares = ([None if math.isnan(share) else share for share in column.tolist()] for column in found[:3])
+    rows = zip(names or map(str, classes), map(int, found[3]), *shares, strict=True)
+    return [dict(zip(("class", "support", "precision", "recall", "f1"), row, strict=True)) for row in rows]

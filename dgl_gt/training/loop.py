@@ -1,22 +1,19 @@
-"""One training loop for node-level and graph-level tasks."""
+"""One training loop for every task."""
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.devices import device_of, in_precision
-from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.jit import clock
 from dgl_gt.data.dataset import Dataset
-from dgl_gt.graph.build import select_graphs
-from dgl_gt.graph.structure import structure_of
-from dgl_gt.tasks import metrics
+from dgl_gt.tasks import metrics, task_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +34,7 @@ class Schedule:
     validate_every: int = 1
     patience: int | None = None
     class_weights: bool = False
-    precision: str = "float32"
+    precision: Literal["float32", "bf16"] = "float32"
 
     def __post_init__(self) -> None:
         check_counts(epochs=self.epochs, batch_size=self.batch_size, validate_every=self.validate_every)
@@ -47,9 +44,9 @@ class Schedule:
 
 
 class Validation(NamedTuple):
-    """A score, NaN where the metric is undefined, and the loss that breaks its ties."""
+    """A score, None where the metric is undefined, and the loss that breaks its ties."""
 
-    score: float
+    score: float | None
     loss: float
 
 
@@ -65,26 +62,6 @@ class History:
     eval_seconds: float = 0.0
 
 
-def _batches(data: Dataset, size: int, device: torch.device) -> Callable[[], Iterator[tuple[DGLGraph, Tensor, Tensor]]]:
-    """What gives one epoch's batches."""
-    features, labels = data.features.to(device), data.labels.to(device)
-    labelled = data.labelled.nonzero()[:, 0]
-    if not len(labelled):
-        raise ValueError(f"none of the {len(labels):,} training {data.level}s has a label. Use a larger fraction.")
-
-    def epoch() -> Iterator[tuple[DGLGraph, Tensor, Tensor]]:
-        if data.level == "node":
-            yield data.graph, features, labels
-            return
-        whole = structure_of(data.graph)
-        for members in labelled[torch.randperm(len(labelled))].tensor_split(math.ceil(len(labelled) / size)):
-            batch, nodes = select_graphs(data.graph, members)
-            whole.share_with(batch, members)
-            yield batch, features[nodes], labels[members]
-
-    return epoch
-
-
 def fit(
     model: nn.Module,
     data: Dataset,
@@ -97,14 +74,16 @@ def fit(
     However it ends, also by an error or an interrupt, the model is left in ``eval()`` with its best validated weights.
     """
     device, history, best_weights = device_of(model), History(), None
-    batches = _batches(data, schedule.batch_size, device)
+    if not data.labelled.any():
+        raise ValueError(f"none of the {len(data.labels):,} training {data.level}s has a label. Use a larger fraction.")
+    task = task_of(replace(data, features=data.features.to(device), labels=data.labels.to(device)))
     prior = metrics.prior_logits(data).to(device) if schedule.class_weights else 0
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=True)
     sign = 1 if metrics.higher_is_better(data.metric) else -1
 
     def rank(result: Validation) -> tuple[float, float]:
-        return -math.inf if math.isnan(result.score) else sign * result.score, -result.loss
+        return -math.inf if result.score is None or math.isnan(result.score) else sign * result.score, -result.loss
 
     def train_epoch(epoch: int) -> float:
         warmup = min(1.0, epoch / math.ceil(0.05 * schedule.epochs))
@@ -113,13 +92,13 @@ def fit(
         )
         losses = []
         model.train()
-        for graph, features, labels in batches():
+        for graph, features, labels in task.batches(schedule.batch_size):
             with in_precision(schedule.precision, device):
                 outputs = model(graph, features)
             if outputs.shape != (len(labels), data.num_classes):
                 expected = [len(labels), data.num_classes]
                 raise ValueError(f"the model must give {expected}, a row a {data.level}, got {list(outputs.shape)}.")
-            loss = metrics.loss(data.task, outputs + prior, labels)
+            loss = task.loss(outputs + prior, labels)
             optimizer.zero_grad()
             loss.backward()
             norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)

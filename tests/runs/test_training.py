@@ -14,6 +14,7 @@ import zoo
 from dgl_gt import Split, dgl
 from dgl_gt._runtime.dgl_import import without_version_check
 from dgl_gt.features.context import Context
+from dgl_gt.features.scaling import moments
 from dgl_gt.features.screening import relevance
 from dgl_gt.graph import make_graph
 from dgl_gt.sampling import choose_sampler, sample
@@ -21,9 +22,10 @@ from dgl_gt.splits import make_split
 from dgl_gt.tasks import metrics
 from dgl_gt.training import Schedule, Validation, fit
 from zoo.models import presets, registry
-from zoo.runs import training
+from zoo.runs import checkpoint
 from zoo.runs.protocols import Protocol
 from zoo.runs.settings import Settings, resolve
+from zoo.runs.training import train_resolved
 
 
 def same_weights(a, b):
@@ -104,22 +106,20 @@ def test_a_non_finite_loss_stops_with_a_message(digits):
         zoo.train(digits, "mlp", lr=1e30, epochs=40)
 
 
-def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path, monkeypatch):
-    real, calls = training._Trainer._validate, []
+def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path):
+    scores = []
 
-    def validate(trainer):
-        if len(calls) == 3:
+    def interrupt(history):
+        scores.append(history.best and history.best.score)
+        if history.epoch == 17:
             raise KeyboardInterrupt
-        calls.append(real(trainer))
-        return calls[-1]
 
-    monkeypatch.setattr(training._Trainer, "_validate", validate)
     with pytest.raises(KeyboardInterrupt):
-        zoo.train(digits, "gcn", epochs=50, out=tmp_path)
+        train_resolved(digits, "gcn", *resolve(digits, "gcn", None, {"epochs": 50}), out=tmp_path, callback=interrupt)
     record, val = json.loads((tmp_path / "metrics.json").read_text()), make_split(digits).val
     right = zoo.load(tmp_path)(digits.graph, digits.features).argmax(1) == digits.labels
     assert record["status"] == "interrupted"
-    assert record["val"] == max(call.score for call in calls) == pytest.approx(right[val].double().mean().item())
+    assert record["val"] == scores[-1] == pytest.approx(right[val].double().mean().item())
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,10 @@ def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path, monkeypatch
         ({"fraction": 10}, "For 10% of the nodes, pass 0.1"),
         ({"hiden": 3}, "Did you mean 'hidden'"),
         ({"epochs": "many"}, "epochs must be a whole number"),
+        ({"protocol": "papr"}, "protocol must be 'paper' or 'full', got 'papr'"),
+        ({"precision": "fp16"}, "'float32' or 'bf16'"),
+        ({"num_nodes": 0}, "num_nodes must be greater than 0"),
+        ({"seed": -1}, "seed must be greater than or equal to 0"),
         ({"protocol": "paper", "context": True}, "forbids"),
         ({"device": "cuda:99"}, "is missing"),
         ({"readout": "sum"}, "takes no readout"),
@@ -217,7 +221,7 @@ def test_only_a_finished_run_replaces_a_finished_one(digits, tmp_path, monkeypat
     zoo.train(digits, "mlp", epochs=2, out=tmp_path)
     before = (tmp_path / "model.safetensors").read_bytes()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(training, "report", lambda *_: 1 / 0)
+        patch.setattr(zoo.Run, "score", lambda *_: 1 / 0)
         zoo.train(digits, "gcn", epochs=2, out=tmp_path)
     assert (tmp_path / "model.safetensors").read_bytes() == before
     assert zoo.config(zoo.load(tmp_path / "unfinished"))["name"] == "gcn"
@@ -308,3 +312,21 @@ def test_masks_are_a_split_and_labels_beyond_float32_are_refused():
     assert Split(np.array([True, False, True]), np.array([1]), []).train.tolist() == [0, 2]
     with pytest.raises(ValueError, match="Subtract a constant"):
         datasets.from_graph(make_graph([], [], 3), 1.7e9 + np.array([0.5, 8, 16]))
+
+
+def test_moments_skip_missing_values_and_survive_huge_ones():
+    values = np.array([[1e300, 0.1, np.nan, 2], [-1e300, 0.1, np.nan, np.inf], [0, 0.1, np.nan, 4]])
+    mean, std = moments(values)
+    np.testing.assert_allclose(mean, [0, 0.1, 0, 3])
+    np.testing.assert_allclose(std, [1e300 * (2 / 3) ** 0.5, 0, 0, 1], atol=0)
+
+
+def test_a_run_is_finished_later_from_its_bytes(frames, tmp_path):
+    tables = datasets.read_tables(*frames[:2])
+    options = {"epochs": 3, "max_hours": math.inf}
+    untested = train_resolved(tables, "gcn", *resolve(tables.skeleton, "gcn", None, options), test=False)
+    assert (untested.metrics["status"], untested.metrics["test"]) == ("unfinished", None)
+    zoo.Run.restore(tables, checkpoint.to_bytes(untested.pipeline), untested.metrics).finish(tmp_path)
+    record, direct = json.loads((tmp_path / "metrics.json").read_text()), zoo.train(tables, "gcn", **options)
+    assert same_weights(zoo.load(tmp_path), direct.pipeline)
+    assert all(record[name] == value for name, value in direct.metrics.items() if not name.endswith("seconds"))

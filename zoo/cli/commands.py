@@ -47,20 +47,17 @@ def info(
 ) -> None:
     """Describe a data set, or a sample of it."""
     loaded = data.load()
+    from dgl_gt.graph.build import original_ids
     from dgl_gt.sampling import sample
     from dgl_gt.summary import summarize
-    from zoo.runs.training import skeleton_of
 
-    described = whole = skeleton_of(loaded)
+    described = loaded.skeleton
     if fraction is not None:
-        described = sample(whole, fraction=fraction, seed=seed, **given(sampler=sampler))
+        described = sample(described, fraction=fraction, seed=seed, **given(sampler=sampler))
     summary = summarize(described)
-    if hasattr(loaded, "fit"):
-        from dgl_gt.graph.build import original_ids
-
-        encoding = loaded.fit(original_ids(described.graph))
+    if encoding := loaded.fit(original_ids(described.graph)):
         summary["features"] = encoding.width
-        print_notes([*loaded.notes, *encoding.notes])  # type: ignore[union-attr]
+        print_notes([*loaded.notes, *encoding.notes])
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
@@ -120,10 +117,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a saved model on a labelled graph."""
-    from zoo.runs.matching import pipeline_of
+    from zoo.runs.checkpoint import load_pipeline
 
     import_models(module)
-    pipeline = pipeline_of(folder)
+    pipeline = load_pipeline(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision)
     result = zoo.evaluate(pipeline, data.load(pipeline), part=part, **options)
     print_notes(result["notes"])
@@ -150,10 +147,10 @@ def predict(
     module: shared.Module = None,
 ) -> None:
     """Write a saved model's prediction for every node, or every graph."""
-    from zoo.runs.matching import pipeline_of
+    from zoo.runs.checkpoint import load_pipeline
 
     import_models(module)
-    pipeline = pipeline_of(folder)
+    pipeline = load_pipeline(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)
     loaded = data.load(pipeline, labels=False)
     result = zoo.predict(

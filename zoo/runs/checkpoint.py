@@ -5,7 +5,6 @@ import json
 import os
 from pathlib import Path
 
-import safetensors
 import safetensors.torch
 import torch
 from torch import nn
@@ -16,18 +15,26 @@ from zoo.runs.pipeline import Description, Pipeline
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
+Saved = Pipeline | bytes | str | os.PathLike[str]
+_COMPILED = "_orig_mod"  # where the wrapper of torch.compile keeps a module
+
+
+def to_bytes(model: nn.Module) -> bytes:
+    """The content of a checkpoint's file."""
+    metadata = {"format": "dgl-gt", "format_version": str(FORMAT_VERSION), "config": json.dumps(registry.config(model))}
+    if isinstance(pipeline := getattr(model, _COMPILED, model), Pipeline):
+        metadata["pipeline"] = json.dumps(dataclasses.asdict(pipeline.description))
+    weights = {
+        name.replace(f"{_COMPILED}.", ""): x.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, x in model.state_dict().items()
+    }
+    return safetensors.torch.save(weights, metadata)
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write a ``Pipeline``, or a model from ``build``, atomically."""
-    metadata = {"format": "dgl-gt", "format_version": str(FORMAT_VERSION), "config": json.dumps(registry.config(model))}
-    if isinstance(model, Pipeline):
-        metadata["pipeline"] = json.dumps(dataclasses.asdict(model.description))
-    weights = {
-        name: x.detach().cpu().clone(memory_format=torch.contiguous_format) for name, x in model.state_dict().items()
-    }
+    """Write a ``Pipeline``, or a model from ``build``, atomically. Either may be compiled."""
     with atomic_path(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(weights, metadata))
+        temporary.write_bytes(to_bytes(model))
 
 
 def load(path: str | os.PathLike[str]) -> nn.Module:
@@ -35,12 +42,16 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise FileNotFoundError(f"there is no saved model at {file}. `dgl-gt train --out DIR` writes one.")
+    return from_bytes(file.read_bytes(), str(file))
+
+
+def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
+    """The inverse of ``to_bytes``."""
     try:
-        with safetensors.safe_open(file, "pt") as opened:
-            metadata = opened.metadata() or {}
-            weights = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        weights = {name.replace(f"{_COMPILED}.", ""): x for name, x in safetensors.torch.load(content).items()}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     if metadata.get("format") != "dgl-gt":
         raise ValueError(f"{file} is a safetensors file, but zoo.save did not write it: it has no config.")
     if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
@@ -59,8 +70,17 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
         if "pipeline" in metadata:
             model = Pipeline(model, Description(**json.loads(metadata["pipeline"])))
         if len(dtypes := {x.dtype for x in weights.values() if x.is_floating_point()}) == 1:
-            model.to(*dtypes)
-        model.load_state_dict(weights)
+            model.to(dtypes.pop())
+        names = {name.replace(f"{_COMPILED}.", ""): name for name in model.state_dict()}  # a builder may compile
+        model.load_state_dict({names.get(name, name): x for name, x in weights.items()})
     except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
         raise ValueError(f"{file} is damaged, or its model's builder has changed: {error}") from error
     return model.eval()
+
+
+def load_pipeline(saved: Saved) -> Pipeline:
+    """The pipeline itself, or the one in these bytes, file or run's folder."""
+    model = saved if isinstance(saved, nn.Module) else from_bytes(saved) if isinstance(saved, bytes) else load(saved)
+    if not isinstance(pipeline := getattr(model, _COMPILED, model), Pipeline):
+        raise ValueError("this is a bare model, with no task or preprocessing. Run it with dgl_gt.inference.infer.")
+    return pipeline

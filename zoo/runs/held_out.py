@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_gt import Dataset
 from dgl_gt.graph.build import node_keys
 from dgl_gt.splits import make_split
+from dgl_gt.tasks import task_of
 from zoo.runs.seen import Seen
 
 PARTS = ("auto", "test", "unseen", "all")
@@ -45,7 +46,7 @@ def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:
 def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
     seen, labelled = Seen(**run["seen"]), data.labelled
     test, same_edges = seen.test_rows(data), seen.shares_edges_with(data)
-    has_ids = data.level == "graph" or "key" in data.graph.ndata
+    has_ids = not task_of(data).one_graph or "key" in data.graph.ndata
     if not (same_edges or (data.name == run["dataset"] and (has_ids or test is not None))):
         note = "This is not the run's graph, going by its edges, so every labelled row is scored."
         if data.name == run["dataset"]:

@@ -1,8 +1,8 @@
 """A model together with everything that was fitted around it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,17 +10,15 @@ from torch import Tensor, nn
 from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
 from dgl_gt.data.dataset import Level, Metric, Task
-from dgl_gt.features.context import Context
+from dgl_gt.data.source import Source, skeleton_of
+from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.scaling import Scaler
-from dgl_gt.features.screening import relevance
 from dgl_gt.inference import Outputs, infer
-from dgl_gt.memory import available_bytes, format_bytes
+from dgl_gt.summary import degree_summary
+from dgl_gt.tasks import task_of
+from dgl_gt_datasets import TableEncoding, tables
 
-if TYPE_CHECKING:
-    from dgl_gt_datasets.tables import Tables
-
-_LIMIT = 10.0  # context features are cut off at this many standard deviations
-_ROWS = 2**14
+_FAR = 2.0  # a ratio of mean degrees
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,113 +46,68 @@ class Description:
     run: dict[str, Any] = field(default_factory=dict)
 
 
-class Preprocessor(nn.Module):
-    """Standardises raw features, and appends standardised context features."""
-
-    context_gain: Tensor
-
-    def __init__(self, in_feats: int, context: dict[str, Any] | None) -> None:
-        super().__init__()
-        self.in_feats, self.scaler = in_feats, Scaler(in_feats)
-        self.context = None if context is None else Context(in_feats, **context)
-        self.context_scaler = Scaler(0 if self.context is None else self.context.width)
-        self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
-        self.width = in_feats + len(self.context_scaler.mean)
-
-    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, sample: Tensor, scale: bool = True) -> Tensor:
-        """Fit the features' statistics on ``nodes`` and the context's on ``sample``. Returns ``self(graph, x)``."""
-        if scale:
-            self.scaler.fit(x[nodes])
-        if self.context is not None:
-            self.context.fit(self.scaler(x[nodes]))
-        out = self.widen(x)
-        self._fill_context(graph, out)
-        self.context_scaler.fit(out[sample, self.in_feats :])
-        return self._scale_context(out)
-
-    def screen(self, prepared: Tensor, sample: Dataset) -> None:
-        """Fit the context's weights on a node-level sample, and apply them in place to what ``fit`` returned.
-
-        With few labels, a hundred context columns that say nothing would otherwise drown a few good features.
-        """
-        self.context_gain.copy_(relevance(sample.features[:, self.in_feats :], sample))
-        prepared[:, self.in_feats :] *= self.context_gain
-
-    def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
-        return self.complete(graph, self.widen(x))
-
-    def widen(self, x: Tensor) -> Tensor:
-        """The first half of ``forward``: the standardised features, with room for the context beside them."""
-        if x.ndim != 2 or x.shape[1] != self.in_feats:
-            raise ValueError(
-                f"the model was trained on {self.in_feats} features a node, but these are {list(x.shape)}."
-            )
-        like = self.scaler.mean
-        if (needed := like.element_size() * len(x) * self.width) > (free := available_bytes(like.device)):
-            raise MemoryError(
-                f"{self.width} feature and context columns for {len(x):,} nodes need {format_bytes(needed)}, but "
-                f"{format_bytes(free)} is free. Train with fewer columns, or lower context_feature_hops."
-            )
-        out = like.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
-        for start in range(0, len(x), _ROWS):
-            rows = x[start : start + _ROWS].to(out.device)
-            if not rows.isfinite().all():
-                node = start + int((~rows.isfinite()).nonzero()[0, 0])
-                raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
-            out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
-        return out
-
-    def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
-        """The second half: fill in the context."""
-        self._fill_context(graph, out)
-        return self._scale_context(out)
-
-    def _fill_context(self, graph: DGLGraph, out: Tensor) -> None:
-        if len(out) != graph.num_nodes():
-            raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
-        if self.context is not None:
-            column = self.in_feats
-            own = out[:, :column].clone() if out.requires_grad else out[:, :column]
-            for group in self.context(graph, own):
-                out[:, column : column + group.shape[1]] = group
-                column += group.shape[1]
-
-    def _scale_context(self, out: Tensor) -> Tensor:
-        scaler = self.context_scaler
-        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
-        return out
-
-
 class Pipeline(nn.Module):
     """A model with its fitted preprocessing and label names. It takes a graph and raw features, as a model does.
 
     It gives calibrated logits, or for regression values in the labels' units. Nothing is refitted when it runs.
     """
 
-    def __init__(self, model: nn.Module, description: Description) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        description: Description,
+        preprocess: Preprocessor | None = None,
+        targets: Scaler | None = None,
+    ) -> None:
         super().__init__()
         self.model, self.description = model, description
-        self.preprocess = Preprocessor(description.in_feats, description.context)
-        self.targets = Scaler(description.num_classes)
+        self.preprocess = preprocess or Preprocessor(description.in_feats, description.context)
+        self.targets = targets or Scaler(description.num_classes)  # the labels' units, or the classes' prior
 
     @property
     def class_names(self) -> list[str]:
         """A name for each output."""
         return self.description.class_names or [str(index) for index in range(self.description.num_classes)]
 
-    def read_tables(self, nodes: Any = None, edges: Any = None, *, labels: bool = True, **options: Any) -> "Tables":
+    def read_tables(
+        self, nodes: Any = None, edges: Any = None, *, labels: bool = True, **options: Any
+    ) -> "tables.Tables":
         """Read tables as those of training were read. ``options`` are those of ``dgl_gt_datasets.read_tables``.
 
         With ``labels=False`` the label and split columns are not read, so they may hold anything.
         """
-        from dgl_gt_datasets.tables import read_tables
-
         saved = self.description.tables["read_options"] if self.description.tables else {"for_prediction": True}
         options = {**saved, **options}
         if not labels:
             unread = [options.pop(name, None) or name for name in ("label", "split")] + [options.get("ignore", [])]
             options["ignore"] = [name for names in unread for name in ([names] if isinstance(names, str) else names)]
-        return read_tables(nodes, edges, **options)
+        return tables.read_tables(nodes, edges, **options)
+
+    @property
+    def encoding(self) -> TableEncoding | None:
+        """How tables become its features and classes, if they can."""
+        trained, names = self.description, tuple(self.class_names)
+        if trained.tables is not None:
+            return TableEncoding.from_json(trained.tables)
+        return TableEncoding((), trained.task, trained.metric, names, names, {}) if trained.featureless else None
+
+    def encode(self, source: Source, *, labels: bool = True) -> tuple[Dataset, list[str]]:
+        """The data with the features that it takes and, with ``labels``, its classes; and notes on what differs."""
+        trained = self.description
+        if (level := skeleton_of(source).level) != trained.level:
+            raise ValueError(f"the model predicts for each {trained.level}, but this data has a row for each {level}.")
+        data, notes = source.encode(self.encoding, labels=labels)
+        if trained.featureless:
+            data = replace(data, features=torch.ones(data.graph.num_nodes(), 1))
+        elif trained.tables is not None and data.name != trained.run["dataset"]:
+            raise ValueError(f"the model was trained on tables, whose columns {data.name} lacks. Give it tables.")
+        degree = degree_summary(data.graph)["mean_degree"]
+        if (usual := trained.mean_degree) is not None and max(degree, usual) > _FAR * min(degree, usual):
+            notes.append(
+                f"The mean degree is {degree:.3g} here and was {usual:.3g} in training, so predictions may be worse "
+                "than the test score suggests. Train on a sample of this graph, under the protocol 'full'."
+            )
+        return _with_trained_classes(trained, data) if labels else data, [*source.notes, *notes]
 
     def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
         return self.targets.invert(self.model(graph, self.preprocess(graph, features)))
@@ -167,7 +120,25 @@ class Pipeline(nn.Module):
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
         return self.infer_prepared(graph, lambda: self.preprocess(graph, features), **options)
 
+    def report(self, data: Dataset, **options: Any) -> dict[str, Any]:
+        """Its scores on the labelled rows of encoded data. ``options`` are those of ``infer``."""
+        return task_of(data).report(self.decisions(self.infer(data.graph, data.features, **options).outputs))
+
     def infer_prepared(self, graph: DGLGraph, prepared: Tensor | Callable[[], Tensor], **options: Any) -> Outputs:
         """``infer`` on what ``preprocess`` gives."""
         outputs, embeddings = infer(self.model, graph, prepared, **options)
         return Outputs(self.targets.invert(outputs.to(device_of(self))).cpu(), embeddings)
+
+
+def _with_trained_classes(trained: Description, data: Dataset) -> Dataset:
+    names = tuple(trained.class_names)
+    if data.has_classes and data.class_names and data.class_names != names and set(data.class_names) <= set(names):
+        index = torch.tensor([*map(names.index, data.class_names), -1])
+        data = replace(data, labels=index[data.labels], class_names=names, num_classes=len(names), task=trained.task)
+    renamed = bool(names and data.class_names) and data.class_names != names
+    if renamed or (data.task, data.num_classes) != (trained.task, trained.num_classes):
+        raise ValueError(
+            f"the model's task is {trained.task} with the outputs {list(names[:10]) or trained.num_classes}, but "
+            f"that of {data.name} is {data.task} with {list(data.class_names[:10]) or data.num_classes}."
+        )
+    return replace(data, metric=trained.metric)

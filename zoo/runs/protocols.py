@@ -12,11 +12,11 @@ from torch import Tensor
 
 from dgl_gt import Dataset, Split
 from dgl_gt.data.strata import generator
-from dgl_gt.graph.build import graph_sizes, offsets_of, ranges
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.ops import propagate
 from dgl_gt.sampling import sample_nodes
 from dgl_gt.splits import make_split
+from dgl_gt.tasks import task_of
 from zoo.runs.settings import Settings
 
 _NEIGHBORS = 20_000  # unlabelled ones that may join a sample, or as many as it has nodes
@@ -34,13 +34,7 @@ class Selection:
 
     def cut(self, data: Dataset) -> Dataset:
         """The selected graph, with all other labels hidden."""
-        if data.level == "node":
-            labels = torch.full_like(data.labels, -1 if data.has_classes else torch.nan)
-            labels[self.rows] = data.labels[self.rows]
-            data = replace(data, labels=labels)
-        if len(self.nodes) < data.graph.num_nodes():
-            data = data.keep_nodes(self.nodes)
-        return data if data.level == "node" else data.take(self.rows)
+        return task_of(data).cut(self.nodes, self.rows)
 
 
 class Protocol:
@@ -48,9 +42,9 @@ class Protocol:
 
     def __init__(self, data: Dataset, settings: Settings, split: Split | None = None) -> None:
         self.data = replace(data, features=data.features[:, :0])
-        self.settings = settings
+        self.settings, self.task, self._given = settings, task_of(self.data), split
         self.notes: list[str] = []
-        self._given = split
+        self._on_whole_graph = settings.protocol == "full" and self.task.one_graph  # where scores come from
 
     @functools.cached_property
     def split(self) -> Split:
@@ -75,30 +69,19 @@ class Protocol:
             raise ValueError(f"the split's parts must not overlap, but {len(rows) - len(rows.unique())} rows repeat.")
         return split
 
-    @property
-    def _whole(self) -> bool:
-        """Whether scores come from the whole graph."""
-        return self.settings.protocol == "full" and self.data.level == "node"
-
-    def _nodes_of(self, rows: Tensor) -> Tensor:
-        if self.data.level == "node":
-            return rows
-        sizes = graph_sizes(self.data.graph)
-        return ranges(offsets_of(sizes)[rows], sizes[rows])
-
     def _sample(self, rows: Tensor, sampler: str, fraction: float | None, num_nodes: int | None = None) -> Selection:
         rows, seed, cap = rows.sort().values, self.settings.seed, self.settings.max_part_nodes
-        if self.data.level == "node" and cap is not None:
+        if self.task.one_graph and cap is not None:
             rows = rows[sample_nodes(self.data.take(rows), num_nodes=cap, seed=seed + 1)]
-        nodes = self._nodes_of(rows)
+        nodes = self.task.nodes_of(rows)
         if fraction != 1:
             part = self.data.take(rows)
             nodes = nodes[sample_nodes(part, fraction=fraction, num_nodes=num_nodes, sampler=sampler, seed=seed)]
-        return Selection(nodes, nodes if self.data.level == "node" else rows)
+        return Selection(nodes, nodes if self.task.labels_nodes else rows)
 
     def _like_training(self, rows: Tensor) -> Selection:
-        s = self.settings
-        return self._sample(rows, s.sampler, s.fraction if s.num_nodes is None else None, s.num_nodes)
+        size = self.settings.num_nodes
+        return self._sample(rows, self.settings.sampler, self.settings.fraction if size is None else None, size)
 
     def sample(self) -> Selection:
         """The training sample."""
@@ -110,7 +93,7 @@ class Protocol:
         Under ``full`` a model also reads unlabelled nodes, which may have columns of their own. So some of those join
         the sample: its neighbours, and others at random. None is of the validation or test part.
         """
-        if not self._whole:
+        if not self._on_whole_graph:
             return sample.nodes
         free = self._unlabelled_outside(self.split.val, self.split.test)
         return torch.cat([sample.nodes, self._neighbors(sample, free), self._some(free, sample)]).unique()
@@ -118,9 +101,9 @@ class Protocol:
     def training(self, sample: Selection) -> Selection:
         """The training graph: the sample, or everything around its labels."""
         if self.settings.train_graph == "whole":
-            nodes = torch.arange(len(self.data.features)) if self._whole else self._nodes_of(sample.rows)
+            nodes = torch.arange(len(self.data.features)) if self._on_whole_graph else self.task.nodes_of(sample.rows)
             return Selection(nodes, sample.rows)
-        if not self._whole:
+        if not self._on_whole_graph:
             return sample
         # Where few nodes have labels, few edges join them. So neighbours in no part of the split come along.
         free = self._unlabelled_outside(self.split.train, self.split.val, self.split.test)
@@ -154,6 +137,6 @@ class Protocol:
 
     def scored(self, rows: Tensor, fraction: float = 1.0) -> Selection:
         """The graph on which these rows are scored."""
-        if self._whole:
+        if self._on_whole_graph:
             return Selection(sample_nodes(self.data, fraction=fraction, seed=self.settings.seed + 1), rows)
         return self._sample(rows, "uniform", fraction)

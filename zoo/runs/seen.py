@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from dgl_gt import Dataset, Split
-from dgl_gt.data.keys import edge_keys, row_keys
+from dgl_gt.data.keys import edge_keys
 from dgl_gt.graph.hashing import hash_keys
+from dgl_gt.tasks import task_of
 
 _HASHES, _BITS_A_ROW = 8, 16
 _LEAST_BITS, _MOST_BITS = 2**18, 2**28  # the latter still fits in a safetensors header
@@ -59,7 +60,7 @@ class Seen:
 
     @classmethod
     def of(cls, data: Dataset, split: Split) -> "Seen":
-        keys = row_keys(data)
+        keys = task_of(data).row_keys()
         seen = keys[torch.cat([split.train, split.val]).numpy()]
         used = np.zeros(np.clip(_BITS_A_ROW * len(seen), _LEAST_BITS, _MOST_BITS), bool)
         for slots in _slots(seen, len(used)):
@@ -75,10 +76,10 @@ class Seen:
 
     def test_rows(self, data: Dataset) -> Tensor | None:
         """The run's test part, or None unless the data has exactly the run's rows."""
-        same = _digest(row_keys(data)) == self.rows
+        same = _digest(task_of(data).row_keys()) == self.rows
         return torch.from_numpy(np.flatnonzero(_unpack(self.test))) if same else None
 
     def unseen(self, data: Dataset) -> Tensor:
         """Boolean ``[n]``: the rows that were in neither the training nor the validation part."""
         used = _unpack(self.used)
-        return torch.from_numpy(~np.all([used[slots] for slots in _slots(row_keys(data), len(used))], 0))
+        return torch.from_numpy(~np.all([used[slots] for slots in _slots(task_of(data).row_keys(), len(used))], 0))

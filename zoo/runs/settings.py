@@ -1,18 +1,19 @@
 """A run's settings, from defaults that suit the data, then a preset, then what the user gives."""
 
-import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
 
 from dgl_gt import Dataset
-from dgl_gt._runtime.checks import check_choice, check_counts
-from dgl_gt._runtime.devices import PRECISIONS
-from dgl_gt.sampling import SAMPLERS, check_fraction
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt.sampling import Sampler, check_fraction
+from dgl_gt.tasks import task_of
 from dgl_gt.training import Schedule
 from zoo.models import registry
-from zoo.models.options import check_types, plain
+from zoo.models.options import check_types, parameters_with_types, plain
 from zoo.models.presets import preset_options
 
 
@@ -20,31 +21,24 @@ from zoo.models.presets import preset_options
 class Settings(Schedule):
     """Everything about a run but the model's own options. ``docs/training.md`` describes each."""
 
-    protocol: str = "full"
+    protocol: Literal["paper", "full"] = "full"
     fraction: float = 1.0
-    num_nodes: int | None = None
-    train_graph: str = "sample"
-    sampler: str = "uniform"
+    num_nodes: PositiveInt | None = None
+    train_graph: Literal["sample", "whole"] = "sample"
+    sampler: Sampler = "uniform"
     split: str = "random"
-    max_part_nodes: int | None = None
+    max_part_nodes: PositiveInt | None = None
     context: bool = True
     context_hops: int = 4
     context_feature_hops: int = 2
     context_components: int = 16
-    seed: int = 0
+    seed: NonNegativeInt = 0
     device: str = "cpu"
     max_hours: float = 1.0
 
     def __post_init__(self) -> None:
+        check_types(_SETTINGS, vars(self))
         super().__post_init__()
-        check_choice("protocol", self.protocol, ("paper", "full"))
-        check_choice("train_graph", self.train_graph, ("sample", "whole"))
-        check_choice("sampler", self.sampler, SAMPLERS)
-        check_choice("precision", self.precision, PRECISIONS)
-        check_counts(least=0, seed=self.seed)
-        check_counts(
-            **{name: size for name in ("num_nodes", "max_part_nodes") if (size := getattr(self, name)) is not None}
-        )
         if self.num_nodes is not None and self.fraction != 1:
             raise ValueError("give the sample's size as fraction or as num_nodes, not both.")
         check_fraction(self.fraction)
@@ -56,9 +50,9 @@ class Settings(Schedule):
 
 
 _SMALL = 50_000  # nodes, up to which wide context features cost little memory
-_HANDED_ON = ("direction", "readout", "dropout", "seed")  # to every builder that takes them
+_HANDED_ON = ("direction", "readout", "dropout", "seed")  # to every builder that names them or has **options
 _OWN = "model."  # marks a model's option that is named like a setting
-_SETTINGS = inspect.signature(Settings).parameters
+_SETTINGS = parameters_with_types(Settings)
 
 
 def _default_split(data: Dataset, full: bool) -> str:
@@ -70,18 +64,16 @@ def _default_split(data: Dataset, full: bool) -> str:
 
 def _defaults(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     """Defaults that depend on the kind of data and the protocol, never on the data's name."""
-    full, graphs = given.get("protocol", "full") == "full", data.level == "graph"
+    full = given.get("protocol", "full") == "full"
     defaults: dict[str, Any] = {
+        **task_of(data).defaults,
         "direction": "both" if data.directed else "undirected",
-        "readout": "mean" if graphs else None,
         "split": _default_split(data, full),
         "context": full,
         "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
         "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
         "sampler": "auto" if full else "uniform",
-        "epochs": 30 if graphs else 100,
-        "lr": 2e-3 if graphs else 5e-3,
-        "dropout": 0.1 if graphs else 0.3,
+        "seed": 0,
     }
     if isinstance(epochs := given.get("epochs", defaults["epochs"]), int):
         defaults["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
@@ -93,18 +85,16 @@ def resolve(
 ) -> tuple[Settings, dict[str, Any]]:
     """Sort flat options into the run's settings and the model's options, less ``in_feats`` and ``out_feats``."""
     accepted = {name: p for name, p in registry.parameters_of(model).items() if name not in ("in_feats", "out_feats")}
+    takes_any = registry.takes_any_option(model)
     given = {**({} if preset is None else preset_options(preset, data.name, model)), **plain(options)}
-    marked = {name.removeprefix(_OWN): given.pop(name) for name in list(given) if name.startswith(_OWN)}
-    if not registry.takes_any_option(model):
-        for name in given:
-            check_choice(f"option for {model}", name, [*accepted, *(key for key in _SETTINGS if key not in accepted)])
-    check_types({**accepted, **_SETTINGS}, given)
-    merged = {**_defaults(data, given), **given}
+    defaults = _defaults(data, given)
+    merged = defaults | given
+    if defaults["readout"] is None and merged["readout"] is not None:
+        raise ValueError(f"{data.name} labels {data.level}s, so it takes no readout, got {merged['readout']!r}.")
+    own = {name: merged[name] for name in _HANDED_ON if takes_any or name in accepted}
+    own |= {name.removeprefix(_OWN): value for name, value in given.items() if name not in _SETTINGS}
+    for name in () if takes_any else own:
+        check_choice(f"option for {model}", name, {**accepted, **_SETTINGS})
     settings = Settings(**{name: value for name, value in merged.items() if name in _SETTINGS})
-    if data.level == "node" and merged["readout"] is not None:
-        raise ValueError(f"{data.name} labels nodes, so it takes no readout, got {merged['readout']!r}.")
-    merged["seed"] = settings.seed
-    if data.level == "graph" and registry.takes_any_option(model):
-        given["readout"] = merged["readout"]
-    own = {name: merged[name] for name in _HANDED_ON if name in accepted}
-    return settings, own | {name: value for name, value in given.items() if name not in _SETTINGS} | marked
+    check_types(accepted, own)
+    return settings, own

@@ -63,11 +63,13 @@ class Tables:
             columns, data.task, data.metric, data.class_names, self._class_values, self._read_options, tuple(notes)
         )
 
-    def encode(self, encoding: TableEncoding, *, labels: bool = True) -> tuple[Dataset, list[str]]:
+    def encode(self, encoding: TableEncoding | None, *, labels: bool = True) -> tuple[Dataset, list[str]]:
         """The skeleton with the encoding's features, task and classes, and notes on cells unlike those in training.
 
         With ``labels=False`` the result is unlabelled, so a class that the encoding does not know is no error.
         """
+        if encoding is None:
+            raise ValueError("the model was not trained on tables, so its features have no column names to match.")
         mark, names = self._table.mark if self._table else None, encoding.class_names
         if not (labels and self._labels):
             known = targets.unlabelled(len(self.row_ids), encoding.task, names)

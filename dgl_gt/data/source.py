@@ -1,0 +1,37 @@
+"""What a run needs of its data, which a ``Dataset`` and ``dgl_gt_datasets.Tables`` both have."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from dgl_gt.data.dataset import Dataset
+
+
+class Source(Protocol):
+    """Data whose features may still have to be encoded. ``Tables`` documents each member."""
+
+    @property
+    def skeleton(self) -> Dataset: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    @property
+    def paths(self) -> Sequence[Path]: ...
+    @property
+    def row_ids(self) -> Any: ...
+    @property
+    def table_order(self) -> Tensor: ...
+    def fit(self, nodes: Tensor) -> Any: ...
+    def encode(self, encoding: Any, *, labels: bool = True) -> tuple[Dataset, list[str]]: ...
+    def in_memory(self) -> "Source": ...
+    def feature_texts(self) -> Iterator[str]: ...
+
+
+def skeleton_of(data: Source) -> Dataset:
+    """The graph and labels, without encoding any feature."""
+    if not hasattr(data, "skeleton"):
+        raise TypeError(
+            f"data must come from load, from_graph or read_tables of dgl_gt_datasets, got {type(data).__name__}."
+        )
+    return data.skeleton

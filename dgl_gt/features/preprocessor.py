@@ -1,0 +1,93 @@
+"""From raw features to a model's input."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.dataset import Dataset
+from dgl_gt.features.context import Context
+from dgl_gt.features.scaling import Scaler
+from dgl_gt.features.screening import relevance
+from dgl_gt.memory import available_bytes, format_bytes
+
+_LIMIT = 10.0  # context features are cut off at this many standard deviations
+_ROWS = 2**14
+
+
+class Preprocessor(nn.Module):
+    """Standardises raw features, and appends standardised context features."""
+
+    context_gain: Tensor
+
+    def __init__(self, in_feats: int, context: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.in_feats, self.scaler = in_feats, Scaler(in_feats)
+        self.context = None if context is None else Context(in_feats, **context)
+        self.context_scaler = Scaler(0 if self.context is None else self.context.width)
+        self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
+        self.width = in_feats + len(self.context_scaler.mean)
+
+    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, sample: Tensor, scale: bool = True) -> Tensor:
+        """Fit the features' statistics on ``nodes`` and the context's on ``sample``. Returns ``self(graph, x)``."""
+        if scale:
+            self.scaler.fit(x[nodes])
+        if self.context is not None:
+            self.context.fit(self.scaler(x[nodes]))
+        out = self.widen(x)
+        self._fill_context(graph, out)
+        self.context_scaler.fit(out[sample, self.in_feats :])
+        return self._scale_context(out)
+
+    def screen(self, prepared: Tensor, sample: Dataset) -> None:
+        """Fit the context's weights on a node-level sample, and apply them in place to what ``fit`` returned.
+
+        With few labels, a hundred context columns that say nothing would otherwise drown a few good features.
+        """
+        self.context_gain.copy_(relevance(sample.features[:, self.in_feats :], sample))
+        prepared[:, self.in_feats :] *= self.context_gain
+
+    def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
+        return self.complete(graph, self.widen(x))
+
+    def widen(self, x: Tensor) -> Tensor:
+        """The first half of ``forward``: the standardised features, with room for the context beside them."""
+        if x.ndim != 2 or x.shape[1] != self.in_feats:
+            raise ValueError(
+                f"the model was trained on {self.in_feats} features a node, but these are {list(x.shape)}."
+            )
+        like = self.scaler.mean
+        if (needed := like.element_size() * len(x) * self.width) > (free := available_bytes(like.device)):
+            raise MemoryError(
+                f"{self.width} feature and context columns for {len(x):,} nodes need {format_bytes(needed)}, but "
+                f"{format_bytes(free)} is free. Train with fewer columns, or lower context_feature_hops."
+            )
+        out = like.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
+        for start in range(0, len(x), _ROWS):
+            rows = x[start : start + _ROWS].to(out.device)
+            if not rows.isfinite().all():
+                node = start + int((~rows.isfinite()).nonzero()[0, 0])
+                raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
+            out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
+        return out
+
+    def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
+        """The second half: fill in the context."""
+        self._fill_context(graph, out)
+        return self._scale_context(out)
+
+    def _fill_context(self, graph: DGLGraph, out: Tensor) -> None:
+        if len(out) != graph.num_nodes():
+            raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
+        if self.context is not None:
+            column = self.in_feats
+            own = out[:, :column].clone() if out.requires_grad else out[:, :column]
+            for group in self.context(graph, own):
+                out[:, column : column + group.shape[1]] = group
+                column += group.shape[1]
+
+    def _scale_context(self, out: Tensor) -> Tensor:
+        scaler = self.context_scaler
+        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
+        return out

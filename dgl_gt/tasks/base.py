@@ -1,0 +1,74 @@
+"""What a task decides, and the loss and scores that tasks share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.dataset import Dataset, Metric
+from dgl_gt.tasks import metrics
+
+Batch = tuple[DGLGraph, Tensor, Tensor]  # a graph, its features and its labels
+
+
+@dataclass(frozen=True, eq=False)
+class BaseTask(ABC):
+    """Predicting the rows of ``data.labels``, which are also the units that a split divides.
+
+    Attributes:
+        one_graph: all rows lie in one graph, so the parts of a split are joined by edges.
+        labels_nodes: each node is a row.
+        defaults: the model's head (``readout``), and the training options that suit the task.
+    """
+
+    data: Dataset
+    one_graph: ClassVar[bool]
+    labels_nodes: ClassVar[bool]
+    defaults: ClassVar[dict[str, Any]]
+
+    @abstractmethod
+    def nodes_of(self, rows: Tensor) -> Tensor:
+        """The nodes that these rows consist of."""
+
+    @abstractmethod
+    def cut(self, nodes: Tensor, rows: Tensor) -> Dataset:
+        """The graph on these ascending nodes, with the labels of these rows and no others."""
+
+    @abstractmethod
+    def batches(self, size: int) -> Iterator[Batch]:
+        """One epoch, in an order from torch's global generator."""
+
+    @abstractmethod
+    def row_keys(self) -> np.ndarray:
+        """An int64 by which each row is known again in other data. Saved runs depend on these exact values."""
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return metrics.loss(self.data.task, outputs, labels)
+
+    def score(self, outputs: Tensor, metric: Metric | None = None) -> float | None:
+        """A metric, by default the data's, over the labelled rows. None where it is undefined."""
+        value = metrics.score(self.data.task, metric or self.data.metric, outputs, self.data.labels)
+        return None if math.isnan(value) else value
+
+    def majority_score(self, known: Dataset, metric: Metric | None = None) -> float | None:
+        """The score of always answering the most frequent class of ``known``, or for regression its mean."""
+        answer = known.labels.nanmean(0).nan_to_num() if known.task == "regression" else metrics.prior_logits(known)
+        return self.score(answer.expand(len(self.data.labels), -1), metric)
+
+    def report(self, outputs: Tensor) -> dict[str, Any]:
+        """The score, every metric of the task beside that of the majority answer, and figures for each class."""
+        data = self.data
+        scores = {name: self.score(outputs, name) for name in (data.metric, *metrics.METRICS[data.task])}
+        return {
+            "metric": data.metric,
+            "score": scores[data.metric],
+            "labelled": int(data.labelled.sum()),
+            "scores": scores,
+            "majority": {name: self.majority_score(data, name) for name in scores},
+            "classes": metrics.per_class(outputs, data.labels, data.class_names) if data.has_classes else None,
+        }

@@ -1,0 +1,35 @@
+"""A prediction for each node of one graph."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_gt.data.dataset import Dataset
+from dgl_gt.graph.build import node_keys
+from dgl_gt.tasks.base import BaseTask, Batch
+
+
+class NodeTask(BaseTask):
+    """The head reads each node, and an epoch is one step on the whole graph."""
+
+    one_graph = labels_nodes = True
+    defaults: ClassVar[dict[str, Any]] = {"readout": None, "epochs": 100, "lr": 5e-3, "dropout": 0.3}
+
+    def nodes_of(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def cut(self, nodes: Tensor, rows: Tensor) -> Dataset:
+        labels = torch.full_like(self.data.labels, -1 if self.data.has_classes else torch.nan)
+        labels[rows] = self.data.labels[rows]
+        data = replace(self.data, labels=labels)
+        return data.keep_nodes(nodes) if len(nodes) < len(labels) else data
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        yield self.data.graph, self.data.features, self.data.labels
+
+    def row_keys(self) -> np.ndarray:
+        return node_keys(self.data.graph).numpy()

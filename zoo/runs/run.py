@@ -1,0 +1,50 @@
+"""A trained pipeline together with its data and figures."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dgl_gt import Dataset
+from dgl_gt._runtime.devices import resolve_device
+from dgl_gt._runtime.jit import clock
+from dgl_gt.data.source import Source
+from dgl_gt.summary import degree_summary
+from zoo.runs.checkpoint import Saved, load_pipeline
+from zoo.runs.folder import write_finished_run
+from zoo.runs.pipeline import Pipeline
+from zoo.runs.protocols import Protocol
+from zoo.runs.settings import Settings
+
+
+@dataclass(eq=False)
+class Run:
+    """A trained pipeline, with the figures that ``metrics.json`` holds."""
+
+    pipeline: Pipeline
+    metrics: dict[str, Any]
+    data: Dataset
+    protocol: Protocol
+
+    @classmethod
+    def restore(cls, source: Source, saved: Saved, metrics: dict[str, Any], device: str = "cpu") -> "Run":
+        """The run that trained a saved pipeline on this very data, with a split that its settings name."""
+        pipeline = load_pipeline(saved).to(resolve_device(device))
+        data = source.encode(pipeline.encoding)[0]
+        return cls(pipeline, metrics, data, Protocol(data, Settings(**pipeline.description.run["settings"])))
+
+    def score(self, test_fraction: float = 1.0) -> dict[str, Any]:
+        """The score on the test graph at this fraction, with that graph's size and degrees under ``"graph"``."""
+        settings, part = self.protocol.settings, self.protocol.test(test_fraction).cut(self.data)
+        report = self.pipeline.report(part, precision=settings.precision, max_hours=settings.max_hours)
+        return {**report, "graph": degree_summary(part.graph)}
+
+    def finish(self, out: str | os.PathLike[str] | None = None) -> None:
+        """Add the test scores to ``metrics``, and with ``out`` write the run to that folder."""
+        if len(self.protocol.split.test):
+            start, result = clock(), self.score()
+            self.metrics["eval_seconds"] += clock() - start
+            self.metrics |= {"test": result["score"], **{key: result[key] for key in ("scores", "majority", "classes")}}
+        self.metrics["status"] = "finished"
+        if out is not None:
+            write_finished_run(Path(out), self.pipeline, self.metrics)

@@ -23,7 +23,7 @@ import dgl_gt
 import zoo
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph import khop, structure_of
-from dgl_gt.graph.structure import flows_of
+from dgl_gt.graph.edges import flows_of
 from dgl_gt.ops import sparse_attention
 
 ONE_HOP = ["arxiv", "arxiv-0.1", "cnr-2000", "reddit-32", "squirrel", "digits"]

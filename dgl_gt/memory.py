@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 import torch
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 # By the controller in /proc/self/cgroup, for version 2 and version 1: the mount, the limit's file, the usage's file,
 # and the entries of memory.stat for cached files, which count as used but can be dropped.
 _CGROUPS = {
@@ -61,13 +60,15 @@ def _room_in_cgroups(own: int) -> Iterator[int]:
 
 def parse_bytes(size: int | str) -> int:
     """Read ``"4GB"``, ``"512 MiB"`` or a number of bytes."""
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]i?)?b?\s*", str(size).lower())
-    if match is None:
-        raise ValueError(f"cannot read the memory size {size!r}. Write it like 4GB or 500MB.")
-    return int(float(match[1]) * _UNITS[match[2] or ""])
+    import pydantic
+
+    try:
+        return int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size))
+    except pydantic.ValidationError:
+        raise ValueError(f"cannot read the memory size {size!r}. Write it like 4GB or 500MB.") from None
 
 
 def format_bytes(size: float) -> str:
     """A size in decimal units, rounded up, that ``parse_bytes`` reads."""
-    unit = next((unit for unit in "tgm" if size >= _UNITS[unit]), "k")
-    return f"{-(-size * 10 // _UNITS[unit]) / 10:.1f} {unit.upper()}B"
+    power = next((power for power in (4, 3, 2) if size >= 1000**power), 1)
+    return f"{-(-size * 10 // 1000**power) / 10:.1f} {' KMGT'[power]}B"

@@ -6,7 +6,8 @@ import numpy as np
 
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.dataset import Dataset
-from dgl_gt.graph.structure import Flow, Structure, structure_of
+from dgl_gt.graph.edges import Flow
+from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.tasks import task_of
 
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.structure import Flow, Structure, structure_of
+from dgl_gt.graph.edges import Flow
+from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.ops.shift import shift_of
 
 _FIT_ROWS = 2**15
@@ -67,6 +68,6 @@ class Context(nn.Module):
     def _along_paths(self, structure: Structure, x: Tensor, hops: int, aggregation: str = "mean") -> Iterator[Tensor]:
         for flow in self.flows if hops else ():
             shift = shift_of(structure, flow, aggregation, x.device)
-            shifted = shift.receive(shift.send(x))
+            shifted = shift(x)
             yield shifted
             yield from self._along_paths(structure, shifted, hops - 1, aggregation)

@@ -134,23 +134,23 @@ def original_ids(graph: DGLGraph) -> Tensor:
     return graph.ndata[dgl.NID].long() if dgl.NID in graph.ndata else torch.arange(graph.num_nodes())
 
 
+def _carry_data(part: DGLGraph, graph: DGLGraph, nodes: Tensor, edges: Tensor) -> DGLGraph:
+    """Give ``part`` the rows of all ``ndata`` and ``edata`` for these nodes and edges, and their original ids."""
+    part.ndata[dgl.NID] = nodes
+    part.ndata.update({name: x[nodes].cpu() for name, x in graph.ndata.items()})
+    part.edata.update({name: x[edges].cpu() for name, x in graph.edata.items()})
+    return part
+
+
 def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
-    """The subgraph on distinct, ascending ``nodes``. It keeps keys and weights, and a batch keeps every graph."""
+    """The subgraph on distinct, ascending ``nodes``. It keeps keys and data, and a batch keeps every graph."""
     renumbered = torch.full((graph.num_nodes(),), -1)
     renumbered[nodes] = torch.arange(len(nodes))
     u, v = (renumbered[end.long()] for end in graph.edges())
-    kept = ((u >= 0) & (v >= 0)).nonzero()[:, 0]
-    sizes, weights = graph_sizes(graph), edge_weights(graph)
-    part = make_graph(
-        u[kept],
-        v[kept],
-        len(nodes),
-        sizes=torch.searchsorted(nodes, offsets_of(sizes)).diff() if len(sizes) > 1 else None,
-        weights=None if weights is None else weights[kept],
-        keys=node_keys(graph)[nodes],
-    )
-    part.ndata[dgl.NID] = original_ids(graph)[nodes]
-    return part
+    kept, sizes = ((u >= 0) & (v >= 0)).nonzero()[:, 0], graph_sizes(graph)
+    counts = torch.searchsorted(nodes, offsets_of(sizes)).diff() if len(sizes) > 1 else None
+    part = make_graph(u[kept], v[kept], len(nodes), sizes=counts, keys=node_keys(graph)[nodes])
+    return _carry_data(part, graph, nodes, kept)
 
 
 def select_graphs(graph: DGLGraph, members: Tensor) -> tuple[DGLGraph, Tensor]:
@@ -161,13 +161,4 @@ def select_graphs(graph: DGLGraph, members: Tensor) -> tuple[DGLGraph, Tensor]:
     nodes, edges = ranges(starts, sizes), ranges(offsets_of(all_counts)[members], counts)
     shift = (offsets_of(sizes)[:-1] - starts)[owners_of(counts)]
     u, v = graph.find_edges(edges.to(graph.idtype)) if len(edges) else (edges, edges)
-    batch = make_graph(
-        u + shift,
-        v + shift,
-        len(nodes),
-        sizes=sizes,
-        weights=graph.edata["weight"][edges].reshape(-1) if "weight" in graph.edata else None,
-        keys=graph.ndata["key"][nodes] if "key" in graph.ndata else None,
-    )
-    batch.ndata[dgl.NID] = graph.ndata[dgl.NID][nodes] if dgl.NID in graph.ndata else nodes
-    return batch, nodes
+    return _carry_data(make_graph(u + shift, v + shift, len(nodes), sizes=sizes), graph, nodes, edges), nodes

@@ -2,29 +2,19 @@
 
 import functools
 import math
-from enum import IntEnum
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_gt.graph.build import offsets_of, owners_of, ranges
+from dgl_gt.graph.edges import EdgeKind
 from dgl_gt.graph.hashing import hash_keys
 from dgl_gt.graph.pattern import Pattern
 
 _COMPLETE_UP_TO = 10
 _CHECKED_UP_TO = 256  # larger draws pass the spectral test almost surely
 _DRAWS = 100
-
-
-class EdgeKind(IntEnum):
-    """The kinds of pairs in an interaction graph."""
-
-    REAL = 0
-    EXPANDER = 1
-    VIRTUAL_IN = 2
-    VIRTUAL_OUT = 3
-    REVERSED = 4
 
 
 def _permutations(sorted_keys: np.ndarray, degree: int, seed: int, draw: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_gt.graph.build import check_weights, checked_ids, offsets_of
+from dgl_gt.graph.edges import StoredEdges
 from dgl_gt.graph.merge import merge_edges
 
 ALL = slice(None)
@@ -31,6 +32,7 @@ class Pattern:
     num_cols: int
     weights: Tensor | None = None
     kinds: Tensor | None = None
+    _stored: StoredEdges | None = field(default=None, repr=False)
     num_kinds: int = field(default=0, init=False)
     _symmetric: bool = field(default=False, init=False, repr=False)
     _valid: bool = field(default=False, init=False, repr=False)
@@ -54,7 +56,13 @@ class Pattern:
         )
         indptr = offsets_of(torch.from_numpy(np.bincount(rows, minlength=num_nodes)))
         weights = None if largest is None else torch.from_numpy(largest)
-        return cls(indptr, torch.from_numpy(columns).int(), num_nodes, weights)
+        stored = StoredEdges(source, target, "in")
+        return cls(indptr, torch.from_numpy(columns).int(), num_nodes, weights).with_edges(stored)
+
+    def with_edges(self, stored: StoredEdges | None) -> "Pattern":
+        """Let this pattern know the edges that it was derived from."""
+        self._stored = stored
+        return self
 
     def known_symmetric(self, symmetric: bool = True) -> "Pattern":
         """Let this pattern, whose maker knows it to be its own transpose, serve as that."""
@@ -97,6 +105,13 @@ class Pattern:
         """The column and the row of each pair, int64: ``source, target``."""
         return self.indices.long(), torch.repeat_interleave(self.degrees, output_size=self.num_pairs)
 
+    def edge_ids(self) -> Tensor:
+        """The stored edge that each pair came from, the first of repeats, or -1 where it came from none: int64."""
+        if self._stored is None:
+            return torch.full_like(self.indices, -1, dtype=torch.int64)
+        host = self.to(torch.device("cpu"))
+        return self._stored.find(*host.edges(), host.kinds).to(self.indices.device)
+
     @property
     def transposed(self) -> "Pattern":
         """The same pairs grouped by column. Computed once."""
@@ -130,7 +145,8 @@ class Pattern:
             return self
         first, last = int(self.indptr[start]), int(self.indptr[stop])
         cut = {name: getattr(self, name)[first:last] for name in self._pair_fields()}
-        return replace(self, indptr=self.indptr[start : stop + 1] - first, **cut)
+        stored = self._stored and self._stored.shifted(start)
+        return replace(self, indptr=self.indptr[start : stop + 1] - first, _stored=stored, **cut)
 
     def diagonal_blocks(self, blocks: Sequence[slice]) -> "Pattern":
         """Join these blocks of a block-diagonal pattern, in the order given: the pattern of a shuffled batch."""
@@ -178,6 +194,7 @@ def _transpose(pattern: Pattern) -> Pattern:
     carried = host._pair_fields()[1:]
     values = np.arange(host.num_pairs) if carried else np.zeros(host.num_pairs, bool)
     matrix = csr_matrix((values, host.indices.numpy(), host.indptr.numpy()), (host.num_rows, host.num_cols)).tocsc()
-    moved = {name: getattr(host, name)[torch.from_numpy(matrix.data)] for name in carried}
+    moved: dict[str, Any] = {name: getattr(host, name)[torch.from_numpy(matrix.data)] for name in carried}
     indptr, indices = torch.from_numpy(matrix.indptr).long(), torch.from_numpy(matrix.indices).int()
+    moved["_stored"] = host._stored and host._stored.swapped()
     return replace(host, indptr=indptr, indices=indices, num_cols=host.num_rows, **moved).to(pattern.indptr.device)

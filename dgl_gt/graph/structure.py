@@ -1,10 +1,10 @@
 """Everything derived from one graph, computed once and kept for as long as the graph lives unchanged."""
 
 import contextlib
-import copy
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 import xxhash
@@ -14,32 +14,20 @@ from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph import khop
-from dgl_gt.graph.blocks import AtOnce, InBlocks, RowSource
 from dgl_gt.graph.build import check_weights, checked_ids, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
-from dgl_gt.graph.expander import EdgeKind, expander_pattern, interaction_pattern
+from dgl_gt.graph.edges import EdgeKind, Flow, StoredEdges, flows_of
+from dgl_gt.graph.expander import expander_pattern, interaction_pattern
 from dgl_gt.graph.pattern import ALL, Pattern
 
 T = TypeVar("T")
 
-Flow = Literal["in", "out", "undirected"]
-"""What a node reads: its in-neighbours (the edges as stored), its out-neighbours, or both as one set."""
-
-_FLOWS: dict[str, tuple[Flow, ...]] = {"undirected": ("undirected",), "forward": ("in",), "both": ("in", "out")}
-
-
-def flows_of(direction: str) -> tuple[Flow, ...]:
-    """The flows that a model's ``direction`` reads, each with weights of its own."""
-    check_choice("direction", direction, _FLOWS)
-    return _FLOWS[direction]
-
 
 class Structure:
-    """A graph's patterns, on the host, and the way its rows are to be run. Get one with ``structure_of``."""
+    """A graph's patterns, on the host. Get one with ``structure_of``."""
 
     def __init__(self, graph: DGLGraph) -> None:
         self.num_nodes: int = graph.num_nodes()
         self.sizes, self.keys = graph_sizes(graph).clone(), node_keys(graph).clone()
-        self.blocks = AtOnce()
         self._graph, self._topology, self._fingerprint = weakref.ref(graph), graph._graph, _fingerprint(graph)
         self._source, self._target = (checked_ids(end, self.num_nodes) for end in graph.edges())
         self._weights = edge_weights(graph)
@@ -58,37 +46,29 @@ class Structure:
                 self._derived[key] = build()
         return self._derived[key]
 
-    def _pattern(self, key: Hashable, build: Callable[["Structure"], Pattern]) -> Pattern:
+    def _pattern(self, key: Hashable, flow: Flow | None, build: Callable[["Structure"], Pattern]) -> Pattern:
         """A block-diagonal pattern. A batch that was cut from a larger one joins its members' blocks."""
 
         def join_or_build() -> Pattern:
             if self._parent is not None:
                 parent, members = self._parent
-                if (whole := parent.derived(("if it fits", key), lambda: parent._if_it_fits(key, build))) is not None:
+                if (
+                    whole := parent.derived(("if it fits", key), lambda: parent._if_it_fits(key, flow, build))
+                ) is not None:
                     return whole.diagonal_blocks(members)
             return build(self)
 
-        return self.derived(key, join_or_build)
+        return self.derived(key, lambda: join_or_build().with_edges(flow and self.stored_edges(flow)))
 
-    def _if_it_fits(self, key: Hashable, build: Callable[["Structure"], Pattern]) -> Pattern | None:
+    def _if_it_fits(self, key: Hashable, flow: Flow | None, build: Callable[["Structure"], Pattern]) -> Pattern | None:
         with contextlib.suppress(khop.PatternTooLargeError):
-            return self._pattern(key, build)
+            return self._pattern(key, flow, build)
         return None
 
     def share_with(self, batch: DGLGraph, members: Tensor) -> None:
         """Let ``batch``, which holds these members of this batch, reuse the patterns derived here."""
         starts, sizes = offsets_of(self.sizes)[members].tolist(), self.sizes[members].tolist()
         structure_of(batch)._parent = self, [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
-
-    def in_blocks(self, blocks: InBlocks) -> "Structure":
-        """The same structure, on which layers run block by block."""
-        view = copy.copy(self)
-        view.blocks = blocks
-        return view
-
-    def map_rows(self, compute: RowSource, overwrite: Tensor | None = None) -> Tensor:
-        """``compute`` for every node."""
-        return self.blocks.map(compute, self.num_nodes, overwrite)
 
     @property
     def graph(self) -> DGLGraph:
@@ -102,16 +82,24 @@ class Structure:
         """The graph that each node lies in, int64 ``[N]``."""
         return self.derived("owners", lambda: owners_of(self.sizes))
 
+    def stored_edges(self, flow: Flow) -> StoredEdges:
+        """The way back from the pairs of a pattern along this flow to the graph's edges."""
+        return StoredEdges(self._source, self._target, flow)
+
     def stored(self) -> Pattern:
         """The distinct stored edges, loops included."""
-        return self._pattern("stored", lambda s: Pattern.from_edges(s._source, s._target, s.num_nodes, s._weights))
+        return self._pattern(
+            "stored", "in", lambda s: Pattern.from_edges(s._source, s._target, s.num_nodes, s._weights)
+        )
 
     def adjacency(self, flow: Flow, loops: bool = False) -> Pattern:
         """``A`` without repeats or stored loops, or with ``loops`` ``A + I``."""
         check_choice("flow", flow, ("in", "out", "undirected"))
         if flow == "out":
             return self.adjacency("in", loops).transposed
-        return self._pattern(("adjacency", flow, loops), lambda s: s._build_adjacency(flow == "undirected", loops))
+        return self._pattern(
+            ("adjacency", flow, loops), flow, lambda s: s._build_adjacency(flow == "undirected", loops)
+        )
 
     def _build_adjacency(self, symmetric: bool, loops: bool) -> Pattern:
         u, v, weights = self._source, self._target, self._weights
@@ -135,29 +123,20 @@ class Structure:
         if max_neighbors is not None:
             return self._pattern(
                 ("capped", flow, hops, max_neighbors, seed),
+                flow,
                 lambda s: khop.capped_pattern(s.adjacency(flow), hops, max_neighbors, s.keys, seed),
             )
         if hops == 1:
             return self.adjacency(flow, loops=True)
         if flow == "out":
             return self.neighborhoods("in", hops).transposed
-        return self._pattern(("exact", flow, hops), lambda s: khop.khop_pattern(s.adjacency(flow), hops))
-
-    def neighborhood_rows(
-        self, rows: slice, flow: Flow, hops: int, max_neighbors: int | None, seed: int
-    ) -> Iterator[Pattern]:
-        """Consecutive pieces of these rows of ``neighborhoods``. In blocks, no exact k-hop pattern is ever whole."""
-        if rows == ALL or hops == 1 or max_neighbors is not None:
-            yield self.neighborhoods(flow, hops, max_neighbors, seed).rows(rows)
-            return
-        assert isinstance(self.blocks, InBlocks)
-        sizes = self.neighborhood_sizes(flow, hops)
-        for piece in self.blocks.within_pairs(rows, sizes):
-            yield khop.khop_rows(self.adjacency(flow), hops, sizes, piece)
+        return self._pattern(("exact", flow, hops), flow, lambda s: khop.khop_pattern(s.adjacency(flow), hops))
 
     def expander(self, degree: int, seed: int) -> Pattern:
         """A random expander within each graph."""
-        return self._pattern(("expander", degree, seed), lambda s: expander_pattern(s.sizes, s.keys, degree, seed))
+        return self._pattern(
+            ("expander", degree, seed), None, lambda s: expander_pattern(s.sizes, s.keys, degree, seed)
+        )
 
     @untraced
     def interactions(self, direction: str, degree: int, seed: int) -> Pattern:
@@ -166,9 +145,46 @@ class Structure:
         def build() -> Pattern:
             kinds = zip((EdgeKind.REAL, EdgeKind.REVERSED), flows_of(direction), strict=False)
             parts = {kind: self.adjacency(flow) for kind, flow in kinds}
-            return interaction_pattern({**parts, EdgeKind.EXPANDER: self.expander(degree, seed)}, self.sizes)
+            pattern = interaction_pattern({**parts, EdgeKind.EXPANDER: self.expander(degree, seed)}, self.sizes)
+            return pattern.with_edges(self.stored_edges(flows_of(direction)[0]))
 
         return self.derived(("interactions", direction, degree, seed), build)
+
+
+Graph: TypeAlias = DGLGraph | Structure
+"""What layers take."""
+
+
+@dataclass(frozen=True)
+class Neighborhoods:
+    """The pattern of ``(A + I)^hops``, not yet built: the whole may not fit in memory where a block of rows does."""
+
+    structure: Structure
+    flow: Flow
+    hops: int
+
+    def sizes(self) -> Tensor:
+        """The pairs in each row."""
+        return self.structure.neighborhood_sizes(self.flow, self.hops)
+
+    def rows(self, rows: slice) -> Pattern:
+        """Build a block of rows. Only the whole is kept for the next call."""
+        if rows == ALL:
+            return self.structure.neighborhoods(self.flow, self.hops)
+        block = khop.khop_rows(self.structure.adjacency(self.flow), self.hops, self.sizes(), rows)
+        return block.with_edges(self.structure.stored_edges(self.flow).shifted(rows.start))
+
+
+@dataclass(frozen=True)
+class AllPairs:
+    """The pattern in which a ``block`` of nodes reads all nodes of the same graph. It is never built."""
+
+    structure: Structure
+    block: slice = field(default_factory=lambda: ALL)
+
+    def rows(self, rows: slice) -> "AllPairs":
+        """A block of all the rows."""
+        return AllPairs(self.structure, rows)
 
 
 def _fingerprint(graph: DGLGraph) -> list[int | None]:
@@ -182,10 +198,15 @@ _STRUCTURES: "weakref.WeakKeyDictionary[DGLGraph, Structure]" = weakref.WeakKeyD
 
 
 @untraced
-def structure_of(graph: DGLGraph | Structure) -> Structure:
+def structure_of(graph: Graph) -> Structure:
     """The graph's ``Structure``: the one from the last call, unless the graph has changed since."""
     if isinstance(graph, Structure):
         return graph
+    if any(getattr(each, "is_block", False) for each in (graph if isinstance(graph, list) else [graph])):
+        raise ValueError(
+            "a sampler's blocks hold one hop a layer, but these models read several hops in a layer. Give them a "
+            "subgraph, such as dgl.dataloading.ShaDowKHopSampler or dgl_gt.sampling.sample makes."
+        )
     if not isinstance(graph, DGLGraph):
         raise TypeError(f"expected a DGLGraph, got {type(graph).__name__}. Calls take the graph first.")
     if not graph.is_homogeneous:

@@ -1,5 +1,6 @@
 """Running a model on a whole graph in little memory."""
 
-from dgl_gt.inference.executor import Outputs, check_duration, check_feasible, infer
+from dgl_gt.inference.budget import check_duration, check_feasible
+from dgl_gt.inference.run import Outputs, infer
 
 __all__ = ["Outputs", "check_duration", "check_feasible", "infer"]

@@ -1,7 +1,8 @@
 """Layers that can be combined alone. Each takes the graph first."""
 
-from dgl_gt.nn.attention import DenseAttention, ExphormerAttention, SparseAttention, attention_constants
+from dgl_gt.nn.attention import DenseAttention, ExphormerAttention, Heads, SparseAttention, attention_constants
 from dgl_gt.nn.encodings import RPEARL, GNNEncoding
+from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.filters import FilterStack, GraphConv, GraphFilter
 from dgl_gt.nn.networks import Exphormer, FilterNetwork, GraphTransformer, Network, TransformerBlock
 from dgl_gt.nn.readout import Readout
@@ -17,9 +18,11 @@ __all__ = [
     "GraphConv",
     "GraphFilter",
     "GraphTransformer",
+    "Heads",
     "Network",
     "Readout",
     "SparseAttention",
     "TransformerBlock",
     "attention_constants",
+    "by_rows",
 ]

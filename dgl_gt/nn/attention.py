@@ -1,30 +1,30 @@
 """Multi-head attention layers: over a whole graph, over k-hop neighbourhoods, and over Exphormer's pattern."""
 
-import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
-from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.blocks import RowSource, rows_of
-from dgl_gt.graph.expander import EdgeKind
-from dgl_gt.graph.structure import Flow, Structure, flows_of, structure_of
-from dgl_gt.nn.layers import Linear
+from dgl_gt.graph.edges import EdgeKind, flows_of
+from dgl_gt.graph.pattern import ALL, Pattern
+from dgl_gt.graph.structure import AllPairs, Graph, Neighborhoods, Structure, structure_of
+from dgl_gt.nn.executor import by_rows
+from dgl_gt.nn.layers import Layer, Linear
 from dgl_gt.ops import dense_attention, linear, sparse_attention
 from dgl_gt.ops.operands import check_dropout
 
-Attend = Callable[[slice, Tensor, Tensor, Tensor], Tensor]
-"""Attention of a block of rows, given its queries and all keys and values."""
+Pairs = Pattern | Neighborhoods | AllPairs
 
 
-class Heads(nn.Module):
-    """The linear maps Q, K and V of all heads, and the output map.
+class Heads(Layer):
+    """Multi-head attention of a block of rows over all columns.
 
+    ``y_i = W_o sum_j softmax_j(q_i . k_j / sqrt(D)) v_j`` over the pattern's pairs ``j -> i``.
     With ``norm_limit``, each of Q, K and V is scaled down to at most that spectral norm (the paper's assumption 2).
     """
+
+    blockwise = True
 
     def __init__(self, hidden: int, num_heads: int, norm_limit: float | None) -> None:
         super().__init__()
@@ -34,62 +34,69 @@ class Heads(nn.Module):
         if norm_limit is not None and not norm_limit > 0:
             raise ValueError(f"norm_limit must be positive, got {norm_limit}.")
         self.num_heads, self.norm_limit = num_heads, norm_limit
-        self.qkv = nn.Parameter(torch.empty(3, hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
+        self.qkv = nn.Parameter(torch.empty(3, hidden, hidden))
+        self._initialize()
         self.out = Linear(hidden, hidden)
 
-    def maps(self) -> Tensor:
-        """Q, K and V as they are applied, ``[3, hidden, hidden]``."""
+    def _initialize(self) -> None:
+        bound = self.qkv.shape[2] ** -0.5
+        nn.init.uniform_(self.qkv, -bound, bound)
+
+    def maps(self, which: slice = ALL) -> Tensor:
+        """Q, K and V as they are applied, ``[3, hidden, hidden]``, or some of them."""
+        maps = self.qkv[which]
         if self.norm_limit is None:
-            return self.qkv
-        norms = torch.linalg.matrix_norm(self.qkv, ord=2, keepdim=True)
-        return self.qkv / (norms / self.norm_limit).clamp(min=1)
+            return maps
+        norms = torch.linalg.matrix_norm(maps.to(torch.promote_types(maps.dtype, torch.float32)), ord=2, keepdim=True)
+        return maps / (norms / self.norm_limit).clamp(min=1).to(maps.dtype)
 
-    def over(self, structure: Structure, x: RowSource, count: int, attend: Attend) -> Callable[..., Tensor]:
-        """Make the keys and values of all ``count`` rows, and return what gives the output's rows (plus ``add``)."""
+    def _project(self, x: Tensor, which: slice) -> list[Tensor]:
+        return [linear(x, weight).unflatten(1, (self.num_heads, -1)) for weight in self.maps(which)]
 
-        def project(weight: Tensor, rows: slice) -> Tensor:
-            return linear(x(rows), weight).unflatten(1, (self.num_heads, -1))
+    def columns(self, x: Tensor) -> list[Tensor]:
+        """The keys and the values of all columns, each ``[N, H, D]``."""
+        return self._project(x, slice(1, 3))
 
-        to_q, to_k, to_v = self.maps().unbind()
-        k, v = (structure.blocks.map(functools.partial(project, weight), count) for weight in (to_k, to_v))
-        return lambda rows, add=None: self.out(attend(rows, project(to_q, rows), k, v).flatten(1), add)
+    def forward(
+        self,
+        pattern: Pattern | AllPairs,
+        x: Tensor,
+        add: Tensor | None = None,
+        *,
+        columns: list[Tensor],
+        **scoring: Any,
+    ) -> Tensor:
+        """Map the rows' features ``[R, hidden]`` to ``y + add``. ``scoring`` holds options of the attention op."""
+        (q,), (k, v) = self._project(x, slice(0, 1)), columns
+        if isinstance(pattern, AllPairs):
+            mixed = dense_attention(pattern.structure, q, k, v, rows=pattern.block, **scoring)
+        else:
+            mixed = sparse_attention(pattern, q, k, v, **scoring)
+        return self.out(mixed.flatten(1), add)
 
 
-class Attention(nn.Module):
-    """Self-attention on node features ``[N, hidden]``. A subclass says which nodes attend to which."""
+class Attention(Layer):
+    """Self-attention on node features ``[N, hidden]``: the sum over some patterns, each with heads of its own."""
 
     def __init__(self, hidden: int, num_heads: int, dropout: float, norm_limit: float | None, copies: int = 1) -> None:
         super().__init__()
         check_dropout(dropout, "attention_dropout")
         self.heads = nn.ModuleList(Heads(hidden, num_heads, norm_limit) for _ in range(copies))
         self.hidden, self.dropout = hidden, dropout
-        self.whole_width = 2 * hidden * copies
 
-    @property
-    def rate(self) -> float:
-        """The dropout in force."""
-        return self.dropout if self.training else 0.0
-
-    def num_rows(self, structure: Structure) -> int:
-        """The rows that the layer reads and writes."""
-        return structure.num_nodes
-
-    def attend(self, structure: Structure, copy: int, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Attention of these rows, for one copy of the heads."""
+    def patterns(self, structure: Structure) -> list[Pairs]:
+        """Which nodes attend to which, for each copy of the heads."""
         raise NotImplementedError
 
-    def over(self, structure: Structure, x: RowSource) -> RowSource:
-        """Do the work that needs all of ``x``, and return what gives the output's rows."""
-        count = self.num_rows(structure)
-        parts = [
-            heads.over(structure, x, count, functools.partial(self.attend, structure, copy))  # type: ignore[operator]
-            for copy, heads in enumerate(self.heads)
-        ]
-        return lambda rows: functools.reduce(lambda total, part: part(rows, total), parts[1:], parts[0](rows))
+    def scoring(self) -> dict[str, Any]:
+        """The options of the attention op."""
+        return {"dropout": self.dropout if self.training else 0.0}
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
-        structure = structure_of(graph)
-        return structure.blocks.map(self.over(structure, functools.partial(rows_of, x)), self.num_rows(structure))
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+        y: Any = None
+        for heads, pattern in zip(self.heads, self.patterns(structure_of(graph)), strict=True):
+            y = by_rows(heads, pattern, x, y, columns=heads.columns(x), overwrite=y, **self.scoring())  # type: ignore[operator]
+        return y
 
 
 class DenseAttention(Attention):
@@ -98,8 +105,8 @@ class DenseAttention(Attention):
     def __init__(self, hidden: int, num_heads: int = 4, dropout: float = 0.0, norm_limit: float | None = None) -> None:
         super().__init__(hidden, num_heads, dropout, norm_limit)
 
-    def attend(self, structure: Structure, copy: int, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return dense_attention(structure, q, k, v, dropout=self.rate, rows=rows)
+    def patterns(self, structure: Structure) -> list[Pairs]:
+        return [AllPairs(structure)]
 
 
 class SparseAttention(Attention):
@@ -120,18 +127,15 @@ class SparseAttention(Attention):
         max_neighbors: int | None = None,
         seed: int = 0,
     ) -> None:
-        flows: tuple[Flow, ...] = flows_of(direction)
+        flows = flows_of(direction)
         super().__init__(hidden, num_heads, dropout, norm_limit, copies=len(flows))
         check_counts(hops=hops, max_neighbors=1 if max_neighbors is None else max_neighbors)
         self.flows, self.hops, self.max_neighbors, self.seed = flows, hops, max_neighbors, seed
 
-    def attend(self, structure: Structure, copy: int, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        outputs, done = [], 0
-        for pattern in structure.neighborhood_rows(rows, self.flows[copy], self.hops, self.max_neighbors, self.seed):
-            queries = q if pattern.num_rows == len(q) else q[done : done + pattern.num_rows]
-            outputs.append(sparse_attention(pattern, queries, k, v, dropout=self.rate))
-            done += pattern.num_rows
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    def patterns(self, structure: Structure) -> list[Pairs]:
+        if self.hops > 1 and self.max_neighbors is None:
+            return [Neighborhoods(structure, flow, self.hops) for flow in self.flows]
+        return [structure.neighborhoods(flow, self.hops, self.max_neighbors, self.seed) for flow in self.flows]
 
 
 class ExphormerAttention(Attention):
@@ -155,14 +159,17 @@ class ExphormerAttention(Attention):
         check_counts(expander_degree=expander_degree)
         self.expander_degree, self.direction, self.seed = expander_degree, direction, seed
         kinds = len(EdgeKind) - 2 + len(flows_of(direction))
-        self.kind_scale = nn.Parameter(torch.randn(kinds, num_heads, hidden // num_heads))
+        self.kind_scale = nn.Parameter(torch.empty(kinds, num_heads, hidden // num_heads))
+        self._initialize()
 
-    def num_rows(self, structure: Structure) -> int:
-        return structure.num_nodes + len(structure.sizes)
+    def _initialize(self) -> None:
+        nn.init.normal_(self.kind_scale)
 
-    def attend(self, structure: Structure, copy: int, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        pattern = structure.interactions(self.direction, self.expander_degree, self.seed).rows(rows)
-        return sparse_attention(pattern, q, k, v, dropout=self.rate, kind_scale=self.kind_scale, clamp=5.0)
+    def patterns(self, structure: Structure) -> list[Pairs]:
+        return [structure.interactions(self.direction, self.expander_degree, self.seed)]
+
+    def scoring(self) -> dict[str, Any]:
+        return {**super().scoring(), "kind_scale": self.kind_scale, "clamp": 5.0}
 
 
 class AttentionConstants(NamedTuple):

@@ -1,22 +1,21 @@
 """Convolutional positional encodings: a filter network on the features, or on random signals."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from dgl_gt._runtime.checks import check_counts
-from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
-from dgl_gt.graph.blocks import InBlocks, rows_of
 from dgl_gt.graph.hashing import keyed_normal
-from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.graph.structure import Graph, Structure, structure_of
+from dgl_gt.nn.executor import current_blocks, graph_for
 from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
-from dgl_gt.nn.layers import Linear, Rowwise
+from dgl_gt.nn.layers import Layer, Linear, Rowwise
 
 _GROUP_FLOATS = 2**25  # the size of one activation of a group of probes
 
 
-class GNNEncoding(nn.Module):
+class GNNEncoding(Layer):
     """A filter network with skip connections on the node features, then a linear map (the paper's equation 7)."""
 
     def __init__(
@@ -36,11 +35,9 @@ class GNNEncoding(nn.Module):
         self.project = Linear(hidden, out_feats)
         self.whole_width = max(self.gnn.whole_width, hidden + out_feats)
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
         """Map features ``[N, in_feats]`` to encodings ``[N, out_feats]``."""
-        structure = structure_of(graph)
-        encoded = self.gnn(structure, x)
-        return structure.map_rows(lambda rows: self.project(rows_of(encoded, rows)))
+        return self.project(self.gnn(graph_for(self.gnn, structure_of(graph)), x))
 
 
 class RPEARL(GNNEncoding):
@@ -70,7 +67,7 @@ class RPEARL(GNNEncoding):
         check_counts(probes=self.probes, eval_probes=self.eval_probes)
         self.probe_mean, self.seed = probe_mean, seed
         self.normalize = Rowwise(out_feats)
-        self.whole_width = max(self.gnn.whole_width + hidden, hidden + out_feats) + 8  # 8: while hashing the keys
+        self.whole_width = max(self.gnn.whole_width + hidden, hidden + 2 * out_feats) + 8  # 8: while hashing the keys
 
     @untraced
     def signals(self, structure: Structure, draws: range) -> Tensor:
@@ -82,23 +79,26 @@ class RPEARL(GNNEncoding):
             noise = keyed_normal(structure.keys, self.seed, draws).to(like)
         return noise.add_(self.probe_mean)[..., None]
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor | None = None) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor | None = None) -> Tensor:
         """The encodings ``[N, out_feats]``. Features are not read."""
         structure = structure_of(graph)
         count = self.probes if self.training else self.eval_probes
-        size = max(1, _GROUP_FLOATS // max(1, structure.num_nodes * self.gnn.width))
-        if isinstance(structure.blocks, InBlocks):  # whole_width counts one probe; more must fit in a block
-            size = max(1, min(size, structure.blocks.rows // max(1, structure.num_nodes)))
+        groups, total = self._groups(structure, count), None
 
         def group_sum(signals: Tensor) -> Tensor:
-            return self.gnn(structure, signals).sum(1)
+            return self.gnn(graph_for(self.gnn, structure), signals).sum(1)
 
-        total = None
-        for start in range(0, count, size):
-            signals = self.signals(structure, range(start, min(start + size, count)))
-            recompute = size < count and torch.is_grad_enabled()
+        for draws in groups:
+            signals, recompute = self.signals(structure, draws), len(groups) > 1 and torch.is_grad_enabled()
             part = checkpoint(group_sum, signals, use_reentrant=False) if recompute else group_sum(signals)
             total = part if total is None else total.add_(part)
         assert total is not None
-        mean = total.div_(count)  # the linear map commutes with the mean, so it runs once
-        return structure.map_rows(lambda rows: self.normalize(self.project(rows_of(mean, rows))))
+        return self.normalize(self.project(total.div_(count)))  # the linear map commutes with the mean, so it runs once
+
+    @untraced
+    def _groups(self, structure: Structure, count: int) -> list[range]:
+        """``whole_width`` counts one probe, so in blocks a larger group must fit in a block."""
+        rows = _GROUP_FLOATS // self.gnn.width
+        rows = rows if (blocks := current_blocks()) is None else min(rows, blocks.rows)
+        size = max(1, rows // max(1, structure.num_nodes))
+        return [range(start, min(start + size, count)) for start in range(0, count, size)]

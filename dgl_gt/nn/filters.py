@@ -1,21 +1,21 @@
 """Graph convolutional filters, and stacks of them: the paper's equation 2."""
 
-import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
-from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.blocks import RowSource, rows_of
-from dgl_gt.graph.structure import Structure, flows_of, structure_of
-from dgl_gt.nn.layers import Rowwise
+from dgl_gt.graph.edges import flows_of
+from dgl_gt.graph.structure import Graph, structure_of
+from dgl_gt.nn.executor import by_rows, graph_for
+from dgl_gt.nn.layers import Layer, Rowwise
 from dgl_gt.ops import linear
 from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
 
 
-class GraphFilter(nn.Module):
+class GraphFilter(Layer):
     """``y = b + sum_k S^k x W_k`` for ``k = 0..order`` (TAGCN: Du et al., 2017), by DGL message passing.
 
     ``S`` is ``D_in^-1/2 A D_out^-1/2``, or with ``aggregation`` ``"mean"`` or ``"sum"`` ``D_in^-1 A`` or ``A``.
@@ -40,63 +40,49 @@ class GraphFilter(nn.Module):
         check_aggregation(aggregation)
         self.in_feats, self.out_feats, self.order, self.aggregation = in_feats, out_feats, order, aggregation
         self.flows = flows_of(direction)[: 2 if order else 0]
-        bound = in_feats**-0.5
         # W_0 (unless there are loops), then W_1..W_order of each flow.
-        taps = (not self.loops) + order * len(self.flows)
-        self.weight = nn.Parameter(torch.empty(taps, out_feats, in_feats).uniform_(-bound, bound))
-        # Not zero: a LayerNorm that follows would otherwise erase the degree, all that constant features show.
-        self.bias = nn.Parameter(torch.empty(out_feats).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty((not self.loops) + order * len(self.flows), out_feats, in_feats))
+        self.bias = nn.Parameter(torch.empty(out_feats))
+        self._initialize()
+
+    def _initialize(self) -> None:
+        # The bias is not zero: a LayerNorm that follows would erase the degree, all that constant features show.
+        for parameter in (self.weight, self.bias):
+            nn.init.uniform_(parameter, -(self.in_feats**-0.5), self.in_feats**-0.5)
 
     @property
     def whole_width(self) -> int:
-        """The floats a node that ``over`` keeps whole."""
+        """The floats a node that a forward pass without gradients holds at once, beside its input."""
         if self.in_feats < self.out_feats:
-            return self.in_feats * (self.order * len(self.flows) + 1)
-        return self.out_feats * (len(self.flows) + (self.order > 1))
+            return self.in_feats * len(self.weight) + self.out_feats
+        return self.out_feats * (2 + len(self.flows))
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
         structure = structure_of(graph)
-        return structure.map_rows(self.over(structure, x))
-
-    def over(self, structure: Structure, x: Tensor) -> RowSource:
-        """Do the work that needs all of ``x``, and return what gives the output's rows."""
         shifts = [shift_of(structure, flow, self.aggregation, x.device, self.loops) for flow in self.flows]
         if self.in_feats < self.out_feats:  # propagate at whichever width is smaller
-            return self._shift_first(structure, shifts, x)
-        return self._weigh_first(structure, shifts, x)
+            return self._shift_first(shifts, x)
+        return self._weigh_first(shifts, x)
 
-    def _shift_first(self, structure: Structure, shifts: Sequence[Shift], x: Tensor) -> RowSource:
+    def _shift_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         powers = [] if self.loops else [x]
         for shift in shifts:
             for k in range(self.order):
-                powers.append(structure.map_rows(functools.partial(shift.receive, shift.send(powers[-1] if k else x))))
+                powers.append(shift(powers[-1] if k else x))
         weight = self.weight.transpose(0, 1).flatten(1)
-        return lambda rows: linear(torch.cat([rows_of(power, rows) for power in powers], -1), weight, self.bias)
+        return by_rows(lambda *rows: linear(torch.cat(rows, -1), weight, self.bias), *powers)
 
-    def _weigh_first(self, structure: Structure, shifts: Sequence[Shift], x: Tensor) -> RowSource:
+    def _weigh_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         """Horner's rule: ``S (x W_1 + S (x W_2 + ...))``. It keeps nothing but ``x`` for the backward pass."""
         weights = self.weight.unbind()
-
-        def step(shift: Shift, weight: Tensor, inner: Tensor | None, rows: slice) -> Tensor:
-            received = None if inner is None else shift.receive(inner, rows)
-            return shift.send(linear(rows_of(x, rows), weight, add=received), rows, in_place=True)
-
-        sent = []
+        total: Any = None
         for index, shift in enumerate(shifts):
-            messages, first = None, (not self.loops) + index * self.order
+            y, first = None, (not self.loops) + index * self.order
             for weight in reversed(weights[first : first + self.order]):
-                messages = structure.map_rows(functools.partial(step, shift, weight, messages))
-            sent.append(messages)
-
-        def output(rows: slice) -> Tensor:
-            received = [shift.receive(messages, rows) for shift, messages in zip(shifts, sent, strict=True)]  # type: ignore[arg-type]
-            if self.loops:
-                return functools.reduce(torch.add, received) + self.bias
-            return linear(
-                rows_of(x, rows), weights[0], self.bias, functools.reduce(torch.add, received) if sent else None
-            )
-
-        return output
+                y = linear(x, weight, add=y)
+                y = shift(y, overwrite=True)
+            total = y if total is None else total + y
+        return total + self.bias if self.loops else linear(x, weights[0], self.bias, total)
 
 
 class GraphConv(GraphFilter):
@@ -108,7 +94,7 @@ class GraphConv(GraphFilter):
         super().__init__(in_feats, out_feats, 1, "symmetric", direction)
 
 
-class FilterStack(nn.Module):
+class FilterStack(Layer):
     """Filters, each followed by LayerNorm, ReLU and dropout. ``residual`` adds skip connections from the second on."""
 
     def __init__(self, filters: Sequence[GraphFilter], dropout: float = 0.0, residual: bool = False) -> None:
@@ -117,18 +103,17 @@ class FilterStack(nn.Module):
         self.activations = nn.ModuleList(Rowwise(each.out_feats, relu=True, dropout=dropout) for each in filters)
         self.residual = residual
         self.width = filters[-1].out_feats
-        self.whole_width = 2 * self.width + max(each.whole_width for each in filters)
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+    @property
+    def whole_width(self) -> int:
+        """The floats a node that a forward pass without gradients holds at once, beside its input."""
+        return self.width + max(2 * self.width, *(getattr(each, "whole_width", 0) for each in self.filters))
+
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
         structure = structure_of(graph)
-        for depth in range(len(self.filters)):
-            x = self._layer(structure, x, depth)
+        for depth, (layer, activate) in enumerate(zip(self.filters, self.activations, strict=True)):
+            x = activate(layer(graph_for(layer, structure), x), x if self.residual and depth else None)
         return x
-
-    def _layer(self, structure: Structure, x: Tensor, depth: int) -> Tensor:
-        filtered, activate = self.filters[depth].over(structure, x), self.activations[depth]  # type: ignore[operator]
-        skip = self.residual and depth > 0
-        return structure.map_rows(lambda rows: activate(filtered(rows), rows_of(x, rows) if skip else None))
 
 
 def layer_widths(in_feats: int, hidden: int, num_layers: int) -> list[tuple[int, int]]:

@@ -7,6 +7,27 @@ from dgl_gt.ops import linear, rowwise
 from dgl_gt.ops.operands import check_dropout
 
 
+class Layer(nn.Module):
+    """A module that can draw its parameters again."""
+
+    def reset_parameters(self) -> None:
+        """Initialise this module and all that it holds."""
+        self._initialize()
+        for child in self.children():
+            _reset(child)
+
+    def _initialize(self) -> None:
+        """Draw the parameters that this module holds itself."""
+
+
+def _reset(module: nn.Module) -> None:
+    if callable(reset := getattr(module, "reset_parameters", None)):
+        reset()
+    else:
+        for child in module.children():
+            _reset(child)
+
+
 class Linear(nn.Linear):
     """``x W^T + b + add``."""
 
@@ -14,22 +35,31 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias, add)
 
 
-class Rowwise(nn.Module):
+class LayerNorm(nn.LayerNorm):
+    """``dropout(relu(layer_norm(x))) + add`` in one pass."""
+
+    def forward(self, input: Tensor, relu: bool = False, dropout: float = 0.0, add: Tensor | None = None) -> Tensor:
+        return rowwise(input, norm=(self.weight, self.bias), relu=relu, dropout=dropout, add=add)
+
+
+class Rowwise(Layer):
     """``dropout(relu(layer_norm(x))) + add`` in one pass. There is a LayerNorm if its width ``norm`` is given."""
 
     def __init__(self, norm: int | None = None, relu: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
         check_dropout(dropout)
-        self.norm = None if norm is None else nn.LayerNorm(norm)
+        self.norm = None if norm is None else LayerNorm(norm)
         self.relu, self.dropout = relu, dropout
 
     def forward(self, x: Tensor, add: Tensor | None = None) -> Tensor:
-        norm = None if self.norm is None else (self.norm.weight, self.norm.bias)
-        return rowwise(x, norm=norm, relu=self.relu, dropout=self.dropout if self.training else 0.0, add=add)
+        step = rowwise if self.norm is None else self.norm
+        return step(x, relu=self.relu, dropout=self.dropout if self.training else 0.0, add=add)
 
 
-class FeedForward(nn.Module):
+class FeedForward(Layer):
     """A transformer's two-layer perceptron with its residual: ``residual + dropout(W2 dropout(relu(W1 x)))``."""
+
+    blockwise = True
 
     def __init__(self, width: int, hidden: int, dropout: float) -> None:
         super().__init__()

@@ -6,26 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
-from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.blocks import rows_of
-from dgl_gt.graph.structure import Structure, structure_of
-from dgl_gt.nn.attention import Attention, ExphormerAttention
-from dgl_gt.nn.encodings import GNNEncoding
+from dgl_gt.graph.structure import Graph, Structure, structure_of
+from dgl_gt.nn.attention import ExphormerAttention
+from dgl_gt.nn.executor import by_rows, graph_for
 from dgl_gt.nn.filters import FilterStack
-from dgl_gt.nn.layers import FeedForward, Linear, Rowwise
+from dgl_gt.nn.layers import FeedForward, Layer, Linear, Rowwise
 from dgl_gt.nn.readout import Readout
 
 
-class Network(nn.Module):
+class Network(Layer):
     """Maps a graph and its features ``[N, in_feats]`` to ``[N, out_feats]``, or with a readout to ``[B, out_feats]``.
 
-    Every step works on ranges of rows, so ``dgl_gt.inference`` can run it in blocks.
-
-    Attributes:
-        whole_width: the floats a node that a run in blocks must keep for all nodes at once.
+    Features of any number type are converted to that of the weights.
     """
-
-    whole_width: int
 
     def __init__(self, in_feats: int, hidden: int, out_feats: int, readout: str | None) -> None:
         super().__init__()
@@ -36,9 +29,10 @@ class Network(nn.Module):
         if readout is not None:
             self.head = nn.Sequential(Linear(hidden, hidden), nn.ReLU(), self.head)
 
-    def runs_in_blocks(self) -> bool:
-        """Whether all parts are this package's. Others may not allow for blocks, and so run at once."""
-        return all(type(part).__module__.startswith(("dgl_gt.", "torch.")) for part in self.modules())
+    @property
+    def whole_width(self) -> int:
+        """The floats a node that a run in blocks must keep for all nodes at once."""
+        return self.hidden
 
     def stem(self, structure: Structure, x: Tensor) -> Tensor:
         """The steps that read the features."""
@@ -48,22 +42,26 @@ class Network(nn.Module):
         """The nodes' embeddings ``[N, hidden]``, from what ``stem`` gave."""
         raise NotImplementedError
 
-    def embed(self, graph: DGLGraph | Structure, x: Tensor | Callable[[], Tensor]) -> Tensor:
+    def embed(self, graph: Graph, x: Tensor | Callable[[], Tensor]) -> Tensor:
         """What the head reads: ``hidden`` numbers a node, or a graph.
 
         Features that come from a function are freed once ``stem`` has read them.
         """
         structure = structure_of(graph)
-        h = x() if callable(x) else x
-        if h.shape != (structure.num_nodes, self.in_feats):
-            expected = [structure.num_nodes, self.in_feats]
-            raise ValueError(f"features must be {expected}: a row a node, in_feats wide. Got {list(h.shape)}.")
-        h = self.stem(structure, h)
-        h = self.body(structure, h)
-        return h if self.readout is None else self.readout(structure, h)
+        # Nested, so that no variable keeps a stage's input alive through the next stage.
+        h = self.body(structure, self.stem(structure, self._checked(structure, x() if callable(x) else x)))
+        return h if self.readout is None else self.readout(graph_for(self.readout, structure), h)
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
         return self.head(self.embed(graph, x))
+
+    def _checked(self, structure: Structure, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"features must be a tensor, got {type(x).__name__}. Convert them with torch.as_tensor.")
+        if x.shape != (len(structure.keys), self.in_feats):
+            expected = [structure.num_nodes, self.in_feats]
+            raise ValueError(f"features must be {expected}: a row a node, in_feats wide. Got {list(x.shape)}.")
+        return x.to(next(self.parameters()).dtype)
 
 
 class FilterNetwork(Network):
@@ -71,47 +69,45 @@ class FilterNetwork(Network):
 
     def __init__(self, in_feats: int, out_feats: int, stack: FilterStack, readout: str | None = None) -> None:
         super().__init__(in_feats, stack.width, out_feats, readout)
-        self.stack, self.whole_width = stack, stack.whole_width
+        self.stack = stack
+
+    @property
+    def whole_width(self) -> int:
+        return getattr(self.stack, "whole_width", self.hidden)
 
     def body(self, structure: Structure, h: Tensor) -> Tensor:
-        return self.stack(structure, h)
+        return self.stack(graph_for(self.stack, structure), h)
 
 
-class TransformerBlock(nn.Module):
-    """Attention and a feed-forward network, each with a residual, and a LayerNorm before it or after it."""
+class TransformerBlock(Layer):
+    """Attention and a feed-forward network, each with a residual, and a LayerNorm before it or after it.
+
+    ``attention`` is any module ``(graph, [N, hidden]) -> [N, hidden]``. Give ``hidden`` if it has no such attribute.
+    """
 
     def __init__(
-        self, attention: Attention, ffn_hidden: int | None = None, dropout: float = 0.0, pre_norm: bool = True
+        self,
+        attention: nn.Module,
+        ffn_hidden: int | None = None,
+        dropout: float = 0.0,
+        pre_norm: bool = True,
+        hidden: int | None = None,
     ) -> None:
         super().__init__()
-        width = attention.hidden
-        self.attention, self.pre_norm = attention, pre_norm
+        if not isinstance(width := hidden or getattr(attention, "hidden", None), int):
+            raise ValueError(f"{type(attention).__name__} does not state its width. Pass hidden to TransformerBlock.")
+        self.attention, self.pre_norm, self.hidden = attention, pre_norm, width
         self.merge = Rowwise(dropout=dropout)
         self.ffn = FeedForward(width, 2 * width if ffn_hidden is None else ffn_hidden, dropout)
         self.norm1, self.norm2 = Rowwise(width), Rowwise(width)
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
-        """Map ``[N, hidden]`` to ``[N, hidden]``. A run in blocks writes over ``x``."""
-        structure = structure_of(graph)
-        attended = self.attention.over(structure, structure.blocks.lazy(self.norm1 if self.pre_norm else _same, x))
-
-        def update(rows: slice) -> Tensor:
-            y = self.merge(attended(rows), rows_of(x, rows))
-            if self.pre_norm:
-                return self.ffn(self.norm2(y), y)
-            y = self.norm1(y)
-            return self.norm2(self.ffn(y, y))
-
-        return structure.blocks.map(update, len(x), overwrite=x)
-
-
-def _same(x: Tensor) -> Tensor:
-    return x
-
-
-def _residual_stream(x: Tensor) -> Tensor:
-    """At least float32, also under autocast."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+        graph = graph_for(self.attention, structure_of(graph))
+        if self.pre_norm:
+            y = self.merge(self.attention(graph, self.norm1(x)), x)
+            return by_rows(self.ffn, self.norm2(y), y)
+        y = self.norm1(self.merge(self.attention(graph, x), x))
+        return self.norm2(by_rows(self.ffn, y, y))
 
 
 class GraphTransformer(Network):
@@ -125,26 +121,22 @@ class GraphTransformer(Network):
         encoding: nn.Module | None = None,
         readout: str | None = None,
     ) -> None:
-        hidden = blocks[0].attention.hidden
-        super().__init__(in_feats, hidden, out_feats, readout)
-        self.input, self.encoding = Linear(in_feats, hidden), encoding
-        self.blocks, self.norm = nn.ModuleList(blocks), Rowwise(hidden)
-        attention_width = max(block.attention.whole_width for block in blocks)
-        self.whole_width = max(hidden + attention_width, getattr(encoding, "whole_width", 0))
+        super().__init__(in_feats, blocks[0].hidden, out_feats, readout)
+        self.input, self.encoding = Linear(in_feats, self.hidden), encoding
+        self.blocks, self.norm = nn.ModuleList(blocks), Rowwise(self.hidden)
+
+    @property
+    def whole_width(self) -> int:
+        return max(5 * self.hidden, getattr(self.encoding, "whole_width", 0))  # input, its norm, keys, values, output
+
+    def stem(self, structure: Structure, x: Tensor) -> Tensor:
+        encoded = None if self.encoding is None else self.encoding(graph_for(self.encoding, structure), x).to(x.dtype)
+        return self.input(x, encoded).to(x.dtype)  # under autocast too, residuals add up in the weights' type
 
     def body(self, structure: Structure, h: Tensor) -> Tensor:
         for block in self.blocks:
-            h = block(structure, h)
-        return structure.map_rows(lambda rows: self.norm(rows_of(h, rows)), overwrite=h)
-
-    def stem(self, structure: Structure, x: Tensor) -> Tensor:
-        graph = structure if isinstance(self.encoding, GNNEncoding) or self.encoding is None else structure.graph
-        encoded = None if self.encoding is None else _residual_stream(self.encoding(graph, x))
-
-        def embed(rows: slice) -> Tensor:
-            return _residual_stream(self.input(rows_of(x, rows), None if encoded is None else rows_of(encoded, rows)))
-
-        return structure.map_rows(embed, overwrite=encoded)
+            h = block(graph_for(block, structure), h)
+        return self.norm(h)
 
 
 class Exphormer(Network):
@@ -159,17 +151,22 @@ class Exphormer(Network):
         dropout: float = 0.0,
         readout: str | None = None,
     ) -> None:
-        hidden = attention[0].hidden
-        super().__init__(in_feats, hidden, out_feats, readout)
-        self.input, self.virtual = Linear(in_feats, hidden), nn.Parameter(torch.randn(1, hidden))
+        super().__init__(in_feats, attention[0].hidden, out_feats, readout)
+        self.input, self.virtual = Linear(in_feats, self.hidden), nn.Parameter(torch.empty(1, self.hidden))
+        self._initialize()
         self.blocks = nn.ModuleList(TransformerBlock(each, ffn_hidden, dropout, pre_norm=False) for each in attention)
-        self.whole_width = hidden + attention[0].whole_width
+
+    def _initialize(self) -> None:
+        nn.init.normal_(self.virtual)
+
+    @property
+    def whole_width(self) -> int:
+        return 4 * self.hidden  # input, keys, values, output
 
     def stem(self, structure: Structure, x: Tensor) -> Tensor:
-        virtual = self.virtual.expand(len(structure.sizes), -1)
-        return torch.cat([structure.map_rows(lambda rows: _residual_stream(self.input(rows_of(x, rows)))), virtual])
+        return torch.cat([self.input(x).to(x.dtype), self.virtual.expand(len(structure.sizes), -1)])
 
     def body(self, structure: Structure, h: Tensor) -> Tensor:
         for block in self.blocks:
-            h = block(structure, h)
-        return h[: structure.num_nodes]
+            h = block(graph_for(block, structure), h)
+        return h[: len(structure.keys)]

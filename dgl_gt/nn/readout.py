@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_choice
-from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.graph.structure import Graph, structure_of
 
 
 class Readout(nn.Module):
@@ -16,13 +15,13 @@ class Readout(nn.Module):
         check_choice("readout", reduce, ("sum", "mean", "max"))
         self.reduce = reduce
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor) -> Tensor:
         """Map ``[N, F]`` to ``[B, F]``."""
         structure = structure_of(graph)
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
         owners = structure.derived(("owners", x.device), lambda: structure.owners.to(x.device))
-        out = x.new_zeros(len(structure.sizes), x.shape[1])
+        exact = x.to(torch.promote_types(x.dtype, torch.float32))
+        out = exact.new_zeros(len(structure.sizes), x.shape[1])
         if self.reduce == "max":
-            return out.scatter_reduce(0, owners[:, None].expand_as(x), x, "amax", include_self=False)
-        total = out.index_add(0, owners, x)
-        return total if self.reduce == "sum" else total / structure.sizes.clamp(min=1).to(x.device)[:, None]
+            return out.scatter_reduce(0, owners[:, None].expand_as(x), exact, "amax", include_self=False).to(x.dtype)
+        out = out.index_add(0, owners, exact)
+        return (out if self.reduce == "sum" else out / structure.sizes.clamp(min=1).to(x.device)[:, None]).to(x.dtype)

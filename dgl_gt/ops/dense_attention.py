@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.pattern import ALL
-from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.graph.structure import Graph, structure_of
 from dgl_gt.ops.operands import check_dropout
 
 _SMALL = 64  # graphs up to this size are padded to a multiple of 8 and share a call
@@ -64,8 +63,7 @@ def _make_plan(sizes: Tensor, rows: slice, device: torch.device) -> _Plan:
     return _Plan(groups, all_queries.to(device), torch.cat(key_rows).to(device), output_rows.to(device))
 
 
-@untraced
-def _plan(graph: DGLGraph | Structure, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> _Plan | None:
+def _plan(graph: Graph, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> _Plan | None:
     """How to group a batch's graphs, or None where the call needs no grouping."""
     structure = structure_of(graph)
     count = len(range(structure.num_nodes)[rows])
@@ -99,8 +97,9 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float
     return torch.cat(parts, dim=2).transpose(1, 2)
 
 
+@untraced  # the grouping differs from batch to batch, and torch's kernel is fused already
 def dense_attention(
-    graph: DGLGraph | Structure, q: Tensor, k: Tensor, v: Tensor, *, dropout: float = 0.0, rows: slice = ALL
+    graph: Graph, q: Tensor, k: Tensor, v: Tensor, *, dropout: float = 0.0, rows: slice = ALL
 ) -> Tensor:
     """``y_i = sum_j softmax_j(q_i . k_j / sqrt(D)) v_j`` over the nodes ``j`` of the graph that ``i`` lies in.
 

@@ -26,7 +26,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | 
     if (
         _on_cpu(x, weight, bias, add)
         and not torch.is_autocast_enabled("cpu")
-        and cpu_linear.suits(x.shape[:-1].numel(), len(weight))
+        and cpu_linear.beats_torch(x.shape[:-1].numel(), len(weight))
         and x.shape[-1:] == weight.shape[1:]
         and (bias is None or bias.shape == shape[-1:])
         and (add is None or add.shape == shape)
@@ -51,7 +51,7 @@ def rowwise(
     if (
         (norm is not None or dropout)
         and _on_cpu(x, add, *(norm or ()))
-        and cpu_rowwise.suits(x.shape[:-1].numel(), x.shape[-1])
+        and cpu_rowwise.beats_torch(x.shape[:-1].numel(), x.shape[-1])
         and all(part.shape == x.shape[-1:] for part in norm or ())
         and (add is None or add.shape == x.shape)
     ):

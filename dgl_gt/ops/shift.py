@@ -7,9 +7,9 @@ from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.tracing import untraced
-from dgl_gt.graph.blocks import rows_of
-from dgl_gt.graph.pattern import ALL, Pattern
-from dgl_gt.graph.structure import Flow, Structure
+from dgl_gt.graph.edges import Flow
+from dgl_gt.graph.pattern import Pattern
+from dgl_gt.graph.structure import Structure
 from dgl_gt.ops.propagate import propagate
 
 _NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
@@ -21,31 +21,24 @@ def check_aggregation(aggregation: str) -> None:
     check_choice("aggregation", aggregation, _POWERS)
 
 
-def _scaled(x: Tensor, factors: Tensor | None, rows: slice, in_place: bool) -> Tensor:
+def _scaled(x: Tensor, factors: Tensor | None, overwrite: bool) -> Tensor:
     if factors is None:
         return x
-    factors = rows_of(factors, rows).view(-1, *[1] * (x.ndim - 1))
-    return x.mul_(factors) if in_place and x.ndim == 2 else x * factors  # more dimensions mean that x is a view
+    factors = factors.view(-1, *[1] * (x.ndim - 1))
+    return x.mul_(factors) if overwrite and x.ndim == 2 else (x * factors).to(x.dtype)  # with more dimensions, a view
 
 
 @dataclass(frozen=True)
 class Shift:
-    """``S = diag(left) A diag(right)``. Scaling nodes instead of edges keeps propagation on DGL's fastest kernel.
-
-    ``S x`` is ``receive(send(x))``. Each half can run on a block of rows, as long as what was sent is whole.
-    """
+    """``S = diag(left) A diag(right)``. Scaling nodes instead of edges keeps propagation on DGL's fastest kernel."""
 
     pattern: Pattern
     left: Tensor | None
     right: Tensor | None
 
-    def send(self, x: Tensor, rows: slice = ALL, in_place: bool = False) -> Tensor:
-        """The messages of these rows."""
-        return _scaled(x, self.right, rows, in_place)
-
-    def receive(self, messages: Tensor, rows: slice = ALL) -> Tensor:
-        """These rows of ``S x``, from all messages."""
-        return _scaled(propagate(self.pattern.rows(rows), messages), self.left, rows, in_place=True)
+    def __call__(self, x: Tensor, overwrite: bool = False) -> Tensor:
+        """``S x``. With ``overwrite``, ``x`` may be changed."""
+        return _scaled(propagate(self.pattern, _scaled(x, self.right, overwrite)), self.left, overwrite=True)
 
 
 def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device: torch.device) -> Tensor | None:

@@ -136,3 +136,23 @@ def test_keyed_signals_are_standard_normal_and_never_change():
     assert hash_keys(torch.tensor([-5]).numpy(), 7, range(2, 3)).item() == splitmix(
         splitmix(2**64 - 5) ^ splitmix(splitmix(7) + 2)
     )
+
+
+@given(edge_lists, flows, st.sampled_from([(1, None), (2, None), (2, 3)]))
+def test_a_pair_knows_its_stored_edge(edges, flow, reach):
+    def first(u, v):
+        ways = {"in": [(u, v)], "out": [(v, u)], "undirected": [(u, v), (v, u)]}[flow]
+        return next((edges.index(way) for way in ways if way in edges), -1)
+
+    pattern = structure_of(graph_and_reach(edges, flow, 1)[0]).neighborhoods(flow, *reach)
+    for part, start in ((pattern, 0), (pattern.rows(slice(4, 9)), 4)):
+        pairs = torch.stack(part.edges(), 1).tolist()
+        assert part.edge_ids().tolist() == [first(u, v + start) for u, v in pairs]
+    pairs = torch.stack(part.transposed.edges(), 1).tolist()
+    assert part.transposed.edge_ids().tolist() == [first(u, v + 4) for v, u in pairs]
+
+
+def test_only_exphormers_real_pairs_have_a_stored_edge():
+    pattern = structure_of(make_graph([2, 0], [1, 1], 3)).interactions("both", 1, 0)
+    found = zip(*(x.tolist() for x in (*pattern.edges(), pattern.edge_ids())), strict=True)
+    assert sorted(each for each in found if each[2] >= 0) == [(0, 1, 1), (1, 0, 1), (1, 2, 0), (2, 1, 0)]

@@ -78,7 +78,7 @@ def test_attention_compiles(compiled, tmp_path, heads, head_dim, dtype, num_kind
     out, lse = attention.forward(x, x, x, *pattern, *options)
     attention.backward(x, out, lse, x, x, x, *pattern, *pattern, *options)
     distinct = {kernel.hash: kernel for kernel in compiled}.values()
-    assert len(distinct) == 5  # three sweeps and two kinds of merge
+    assert len(distinct) == 5  # three passes and two kinds of merge
     assert not any("tt.atomic" in kernel.asm["ttir"] for kernel in distinct)
     if head_dim == 16:  # for some other shapes ptxas chooses to spill a few bytes
         assert_no_spills(distinct, tmp_path)

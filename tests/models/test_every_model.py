@@ -1,5 +1,6 @@
 """Registering a model enrols it here."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -7,12 +8,14 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch._dynamo import lookup_backend
 from torch.testing import assert_close
 
 import zoo
 from dgl_gt import dgl
 from dgl_gt.graph import make_graph
 from dgl_gt.inference import infer
+from dgl_gt.inference.budget import row_bytes, whole_bytes
 
 NAMES = zoo.names()
 DIRECTIONS = ["undirected", "forward", "both"]
@@ -156,16 +159,68 @@ def test_degree_reaches_a_model_without_features(name):
 
 
 @pytest.mark.filterwarnings("ignore")  # the compiler's own
-@pytest.mark.parametrize("name", ["sgt-rpearl", "exphormer"])
-def test_torch_compile(name, awkward_graph):
-    model = build(name, num_layers=1)
-    compiled = torch.compile(model, backend="aot_eager")
-    for graph in (awkward_graph(), awkward_graph(seed=1), awkward_graph(30)):
+@pytest.mark.parametrize(
+    ("name", "options"), [("tagcn", {}), ("sgt-rpearl", {"hops": 2}), ("gt", {}), ("exphormer", {})]
+)
+def test_torch_compile_settles_on_batches_of_changing_size(name, options, awkward_graph):
+    model, compilations, counts = build(name, num_layers=1, readout="mean", **options), [], []
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=lambda *job: compilations.append(1) or lookup_backend("aot_eager")(*job))
+    for step in range(6):
+        graph = dgl.batch([awkward_graph(20 + 7 * step + 31 * member) for member in range(2 + step)])
         x = torch.randn(graph.num_nodes(), 5)
         got, wanted = compiled(graph, x), model(graph, x)
         close(got, wanted)
         for a, b in zip(*(torch.autograd.grad(y.mean(), list(model.parameters())) for y in (got, wanted)), strict=True):
             close(a, b)
+        counts.append(len(compilations))
+    assert 0 < counts[1] == counts[-1], counts
+    assert zoo.config(compiled) == zoo.config(model)
+
+
+@every_model
+@pytest.mark.parametrize("readout", [None, "mean"])
+def test_other_number_types(name, options, readout, awkward_graph):
+    model, graph, x = build(name, readout=readout, direction="both", **options), awkward_graph(), torch.randn(40, 5)
+    expected = model(graph, x)
+    assert torch.equal(model(graph, x.double()), expected)
+    out = model.bfloat16()(graph, x.bfloat16())
+    assert out.dtype == torch.bfloat16
+    assert (out - expected).abs().mean() < 0.05
+    assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), list(model.parameters())))
+
+
+@every_model
+def test_every_module_with_parameters_is_called_and_can_be_reset(name, options, awkward_graph):
+    model, called = build(name, readout="sum", direction="both", **options), set()
+    owners = {module for module in model.modules() if list(module.parameters(recurse=False))}
+    for module in owners:
+        module.register_forward_hook(lambda module, *_: called.add(module))
+        assert callable(module.reset_parameters)
+    for run in (model, lambda *inputs: infer(model, *inputs, block_rows=9)):
+        called.clear()
+        run(awkward_graph(), torch.randn(40, 5))
+        assert called == owners
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.fill_(100)
+    model.reset_parameters()
+    for reset, new in zip(model.parameters(), zoo.build(**zoo.config(model)).parameters(), strict=True):
+        assert reset.abs().max() <= 3 * new.abs().max() + (0.5 if new.numel() < 16 else 0)
+
+
+@every_model
+@every_direction
+def test_prediction_holds_what_whole_width_says(name, options, direction):
+    nodes, model = 6000, build(name, direction=direction, **options)
+    ring = torch.arange(nodes)
+    graph, x = make_graph(ring, ring // 20 * 20 + (ring + 1) % 20, nodes, sizes=[20] * 300), torch.randn(nodes, 5)
+    infer(model, graph, x, block_rows=300)  # derives the patterns, which come on top
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        infer(model, graph, x, block_rows=300)
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    peak = max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+    assert 0.5 * whole_bytes(model, nodes) < peak <= whole_bytes(model, nodes + 300) + 2 * 300 * row_bytes(model)
 
 
 @every_model

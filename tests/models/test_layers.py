@@ -67,14 +67,27 @@ def test_rpearl_in_checkpointed_groups_is_the_same(awkward_graph, monkeypatch):
     assert not torch.equal(layer.train()(graph), layer(graph))
 
 
-def test_a_users_own_encoding_gets_the_dgl_graph(awkward_graph):
+def test_a_transformer_matches_torchs_encoder_layers(awkward_graph, dense_adjacency):
     class Degrees(torch.nn.Module):
         def forward(self, graph, x):
             return graph.in_degrees()[:, None] * torch.linspace(0, 1, 64)
 
-    model = nn.GraphTransformer(5, 3, [nn.TransformerBlock(nn.SparseAttention(64))], Degrees())
-    graph, x = awkward_graph(), torch.randn(40, 5)
-    assert_close(infer(model, graph, x, block_rows=7).outputs, model.eval()(graph, x))
+    blocks = [nn.TransformerBlock(nn.SparseAttention(64, direction="forward")) for _ in range(2)]
+    model, graph, x = nn.GraphTransformer(5, 3, blocks, Degrees()), awkward_graph(), torch.randn(40, 5)
+    h = (
+        F.linear(x, *model.input.parameters())
+        + graph.edges()[1].bincount(minlength=40)[:, None] * torch.arange(64) / 63
+    )
+    for block in blocks:
+        stock, (heads,) = torch.nn.TransformerEncoderLayer(64, 4, 128, 0.0, norm_first=True), block.attention.heads
+        stock.self_attn.in_proj_weight.data = heads.qkv.flatten(0, 1)
+        pairs = (stock.self_attn.out_proj, heads.out), (stock.linear1, block.ffn.up), (stock.linear2, block.ffn.down)
+        for theirs, ours in pairs:
+            theirs.load_state_dict(ours.state_dict())
+        h = stock(h, dense_adjacency(graph) + torch.eye(40) == 0)
+    expected = F.linear(F.layer_norm(h, [64]), *model.head.parameters())
+    assert_close(model(graph, x), expected)
+    assert_close(infer(model, graph, x, block_rows=7).outputs, expected)
 
 
 def skip_link_graphs(count):

@@ -1,21 +1,27 @@
-"""The ten built-in models. Each is a record of its options, so that an option and its default stand once."""
+"""The built-in models. Each is a network and the parts that it is made of.
+
+A part is a function of the shared options. Its own options are its keyword parameters, so that an option and its
+default stand once.
+"""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch.nn import Module
 
-from dgl_gt import nn as layers
+from dgl_gt import nn
 from dgl_gt._runtime.checks import check_counts
-from dgl_gt.graph.structure import flows_of
-from dgl_gt.nn.attention import Attention
+from dgl_gt.graph.edges import flows_of
 from dgl_gt.nn.filters import layer_widths
+
+Part = Callable[..., Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class Shared:
     """The options of every model."""
 
     in_feats: int
@@ -30,46 +36,9 @@ class Model:
         check_counts(in_feats=self.in_feats, hidden=self.hidden, num_layers=self.num_layers)
         flows_of(self.direction)
 
-    def build(self) -> nn.Module:
-        raise NotImplementedError
-
 
 @dataclass(frozen=True, kw_only=True)
-class MLP(Model):
-    """A perceptron that ignores the edges."""
-
-    residual: bool = False
-
-    def filter(self, in_feats: int, out_feats: int) -> layers.GraphFilter:
-        return layers.GraphFilter(in_feats, out_feats, order=0)
-
-    def build(self) -> nn.Module:
-        filters = [self.filter(*widths) for widths in layer_widths(self.in_feats, self.hidden, self.num_layers)]
-        stack = layers.FilterStack(filters, self.dropout, self.residual)
-        return layers.FilterNetwork(self.in_feats, self.out_feats, stack, self.readout)
-
-
-@dataclass(frozen=True, kw_only=True)
-class GCN(MLP):
-    """Kipf and Welling's graph convolutional network."""
-
-    def filter(self, in_feats: int, out_feats: int) -> layers.GraphFilter:
-        return layers.GraphConv(in_feats, out_feats, self.direction)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TAGCN(MLP):
-    """The graph filter network of the paper's equation 2."""
-
-    order: int = 3
-    aggregation: str = "symmetric"
-
-    def filter(self, in_feats: int, out_feats: int) -> layers.GraphFilter:
-        return layers.GraphFilter(in_feats, out_feats, self.order, self.aggregation, self.direction)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attending(Model):
+class Attending(Shared):
     """The options of every model with attention. ``ffn_hidden`` defaults to twice ``hidden``."""
 
     num_heads: int = 4
@@ -83,109 +52,104 @@ class Attending(Model):
         return self.hidden, self.num_heads, self.attention_dropout, self.norm_limit
 
 
-@dataclass(frozen=True, kw_only=True)
-class GT(Attending):
-    """A dense transformer without an encoding."""
-
-    def attention(self) -> Attention:
-        return layers.DenseAttention(*self.heads)
-
-    def encoding(self) -> nn.Module | None:
-        return None
-
-    def build(self) -> nn.Module:
-        blocks = [
-            layers.TransformerBlock(self.attention(), self.ffn_hidden, self.dropout) for _ in range(self.num_layers)
-        ]
-        return layers.GraphTransformer(self.in_feats, self.out_feats, blocks, self.encoding(), self.readout)
+def _linear(shared: Shared, widths: tuple[int, int]) -> Module:
+    return nn.GraphFilter(*widths, order=0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GTGNN(GT):
-    """A dense transformer with a GNN encoding of the features."""
-
-    pe_hidden: int = 64
-    pe_layers: int = 2
-    pe_order: int = 3
-    pe_aggregation: str = "symmetric"
-    pe_dropout: float = 0.0
-
-    @property
-    def gnn(self) -> tuple[int, int, int, str, float, str]:
-        check_counts(pe_hidden=self.pe_hidden, pe_layers=self.pe_layers)
-        return self.pe_hidden, self.pe_layers, self.pe_order, self.pe_aggregation, self.pe_dropout, self.direction
-
-    def encoding(self) -> nn.Module | None:
-        return layers.GNNEncoding(self.in_feats, self.hidden, *self.gnn)
+def _convolution(shared: Shared, widths: tuple[int, int]) -> Module:
+    return nn.GraphConv(*widths, shared.direction)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GTRPEARL(GTGNN):
-    """A dense transformer with the RPEARL encoding."""
-
-    pe_hidden: int = 16
-    pe_layers: int = 3
-    pe_order: int = 1
-    pe_aggregation: str = "sum"
-    probes: int = 4
-    eval_probes: int | None = None
-    probe_mean: float = 1.0
-
-    def encoding(self) -> nn.Module | None:
-        return layers.RPEARL(self.hidden, *self.gnn, self.probes, self.eval_probes, self.probe_mean, self.seed)
+def _polynomial(shared: Shared, widths: tuple[int, int], *, order: int = 3, aggregation: str = "symmetric") -> Module:
+    return nn.GraphFilter(*widths, order, aggregation, shared.direction)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SGT(GT):
-    """A transformer over k-hop neighbourhoods, without an encoding."""
-
-    hops: int = 1
-    max_neighbors: int | None = None
-
-    def attention(self) -> Attention:
-        return layers.SparseAttention(*self.heads, self.hops, self.direction, self.max_neighbors, self.seed)
+def _filter_network(shared: Shared, layer: Part, *, residual: bool = False) -> Module:
+    layers = [layer(widths) for widths in layer_widths(shared.in_feats, shared.hidden, shared.num_layers)]
+    stack = nn.FilterStack(layers, shared.dropout, residual)
+    return nn.FilterNetwork(shared.in_feats, shared.out_feats, stack, shared.readout)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SGTGNN(SGT, GTGNN):
-    """A k-hop transformer with a GNN encoding of the features."""
+def _dense(shared: Attending) -> Module:
+    return nn.DenseAttention(*shared.heads)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SGTRPEARL(SGT, GTRPEARL):
-    """A k-hop transformer with the RPEARL encoding: the paper's model."""
+def _sparse(shared: Attending, *, hops: int = 1, max_neighbors: int | None = None) -> Module:
+    return nn.SparseAttention(*shared.heads, hops, shared.direction, max_neighbors, shared.seed)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Exphormer(Attending):
-    """Attention over real edges, an expander and a virtual node."""
+def _gnn(
+    shared: Attending,
+    *,
+    pe_hidden: int = 64,
+    pe_layers: int = 2,
+    pe_order: int = 3,
+    pe_aggregation: str = "symmetric",
+    pe_dropout: float = 0.0,
+) -> Module:
+    check_counts(pe_hidden=pe_hidden, pe_layers=pe_layers)
+    filters = pe_hidden, pe_layers, pe_order, pe_aggregation, pe_dropout, shared.direction
+    return nn.GNNEncoding(shared.in_feats, shared.hidden, *filters)
 
-    expander_degree: int = 3
 
-    def build(self) -> nn.Module:
-        pattern = self.expander_degree, self.direction, self.seed
-        attention = [layers.ExphormerAttention(*self.heads, *pattern) for _ in range(self.num_layers)]
-        return layers.Exphormer(self.in_feats, self.out_feats, attention, self.ffn_hidden, self.dropout, self.readout)
+def _rpearl(
+    shared: Attending,
+    *,
+    pe_hidden: int = 16,
+    pe_layers: int = 3,
+    pe_order: int = 1,
+    pe_aggregation: str = "sum",
+    pe_dropout: float = 0.0,
+    probes: int = 4,
+    eval_probes: int | None = None,
+    probe_mean: float = 1.0,
+) -> Module:
+    check_counts(pe_hidden=pe_hidden, pe_layers=pe_layers)
+    filters = pe_hidden, pe_layers, pe_order, pe_aggregation, pe_dropout, shared.direction
+    return nn.RPEARL(shared.hidden, *filters, probes, eval_probes, probe_mean, shared.seed)
 
 
-def _builder(model: type[Model]) -> Callable[..., nn.Module]:
-    @functools.wraps(model, updated=())  # takes on the record's signature and description
-    def build(**options: Any) -> nn.Module:
-        return model(**options).build()
+def _transformer(shared: Attending, attention: Part, encoding: Part = lambda: None) -> Module:
+    blocks = [nn.TransformerBlock(attention(), shared.ffn_hidden, shared.dropout) for _ in range(shared.num_layers)]
+    return nn.GraphTransformer(shared.in_feats, shared.out_feats, blocks, encoding(), shared.readout)
 
+
+def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
+    pattern = expander_degree, shared.direction, shared.seed
+    attention = [nn.ExphormerAttention(*shared.heads, *pattern) for _ in range(shared.num_layers)]
+    return nn.Exphormer(shared.in_feats, shared.out_feats, attention, shared.ffn_hidden, shared.dropout, shared.readout)
+
+
+def _options_of(part: Part) -> list[inspect.Parameter]:
+    return [each for each in inspect.signature(part).parameters.values() if each.kind is each.KEYWORD_ONLY]
+
+
+def _model(description: str, network: Part, *parts: Part) -> Callable[..., Module]:
+    """A builder whose signature holds the options of the network and of all its parts."""
+    record = inspect.signature(network).parameters["shared"].annotation
+
+    def build(**options: Any) -> Module:
+        def bind(function: Part, *arguments: Any) -> Part:
+            own = {each.name: options[each.name] for each in _options_of(function) if each.name in options}
+            return functools.partial(function, *arguments, **own)
+
+        shared = bind(record)()
+        return bind(network, shared)(*(bind(part, shared) for part in parts))
+
+    signature = inspect.Signature([option for each in (record, network, *parts) for option in _options_of(each)])
+    build.__doc__, build.__signature__ = description, signature  # type: ignore[attr-defined]
     return build
 
 
-_MODELS: dict[str, type[Model]] = {
-    "mlp": MLP,
-    "gcn": GCN,
-    "tagcn": TAGCN,
-    "gt": GT,
-    "gt-gnn": GTGNN,
-    "gt-rpearl": GTRPEARL,
-    "sgt": SGT,
-    "sgt-gnn": SGTGNN,
-    "sgt-rpearl": SGTRPEARL,
-    "exphormer": Exphormer,
+BUILT_IN = {
+    "mlp": _model("A perceptron that ignores the edges.", _filter_network, _linear),
+    "gcn": _model("Kipf and Welling's graph convolutional network.", _filter_network, _convolution),
+    "tagcn": _model("The graph filter network of the paper's equation 2.", _filter_network, _polynomial),
+    "gt": _model("A dense transformer without an encoding.", _transformer, _dense),
+    "gt-gnn": _model("A dense transformer with a GNN encoding of the features.", _transformer, _dense, _gnn),
+    "gt-rpearl": _model("A dense transformer with the RPEARL encoding.", _transformer, _dense, _rpearl),
+    "sgt": _model("A transformer over k-hop neighbourhoods, without an encoding.", _transformer, _sparse),
+    "sgt-gnn": _model("A k-hop transformer with a GNN encoding of the features.", _transformer, _sparse, _gnn),
+    "sgt-rpearl": _model("The paper's model: a k-hop transformer with RPEARL.", _transformer, _sparse, _rpearl),
+    "exphormer": _model("Attention over real edges, an expander and a virtual node.", _exphormer),
 }
-BUILT_IN = {name: _builder(model) for name, model in _MODELS.items()}

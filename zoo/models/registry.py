@@ -65,6 +65,8 @@ def takes_any_option(name: str) -> bool:
 def build(name: str, **options: Any) -> nn.Module:
     """Build a model, such as ``build("sgt-rpearl", in_feats=128, out_feats=5, hops=2)``."""
     parameters, options = parameters_of(name), plain(options)
+    if name in BUILT_IN and "seed" not in parameters:  # so that a wrapper can hand it to any built-in
+        options.pop("seed", None)
     for option in () if takes_any_option(name) else options:
         check_choice(f"{name} option", option, parameters)
     options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **options}
@@ -81,9 +83,9 @@ def build(name: str, **options: Any) -> nn.Module:
 
 def config(model: nn.Module) -> dict[str, Any]:
     """The name and all options that ``build`` made this model from. For a ``Pipeline``, those of its model."""
-    for module in model.modules():
-        if "_zoo_config" in module.__dict__ and (module is model or module is getattr(model, "model", None)):
-            return copy.deepcopy(module.__dict__["_zoo_config"])
+    for module in (model, getattr(model, "model", None)):
+        if hasattr(module, "_zoo_config"):  # a compiled module hands on its original's attributes
+            return copy.deepcopy(module._zoo_config)  # type: ignore[union-attr, arg-type]
     raise ValueError(
         f"this {type(model).__name__} was not made by zoo.build. Register its builder and build it by name."
     )

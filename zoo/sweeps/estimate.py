@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset
 from dgl_gt.graph import make_graph, structure_of
-from dgl_gt.inference.executor import row_bytes, whole_bytes
+from dgl_gt.inference.budget import row_bytes, whole_bytes
 from dgl_gt.nn.attention import SparseAttention
 from dgl_gt.nn.networks import Network
 from zoo.runs.protocols import Protocol
@@ -89,7 +89,7 @@ class Estimator:
                 self._rates[key] = _rates(model, width)
         rates, (nodes, edges) = self._rates[key], (full_test["nodes"], full_test["edges"])
         step = _SLACK * (rates.node * part.graph.num_nodes() + rates.edge * part.graph.num_edges())
-        if isinstance(model, Network) and model.runs_in_blocks():
+        if isinstance(model, Network):
             testing: float = whole_bytes(model, nodes) + row_bytes(model) * min(nodes, _BLOCK_ROWS)
             step += row_bytes(model) / 2 * part.graph.num_nodes()  # one layer's gradients and temporaries
         else:

@@ -12,7 +12,7 @@ _HUGE_PAGE = 2**21
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
-def fresh(like: Tensor, *shape: int) -> Tensor:
+def new_output(like: Tensor, *shape: int) -> Tensor:
     """An empty tensor for a kernel's output. A large one asks for huge pages, to save on page faults."""
     out = like.new_empty(shape or like.shape)
     if out.nbytes >= 2 * _HUGE_PAGE and _LIBC is not None:

@@ -3,7 +3,7 @@
 
 A kernel is compiled for a head shape. It holds a group of heads of one node in a single vector, so each pair costs a
 few loads and multiply-adds. The forward pass saves each row's log-sum-exp. The backward pass recomputes the
-probabilities from it, in one sweep by destination (dq) and one by source (dk, dv). Each sweep takes the dot products
+probabilities from it, in one pass by destination (dq) and one by source (dk, dv). Each pass takes the dot products
 in one loop and the exponentials in another, because the processor overlaps short iterations far better than long ones.
 """
 
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from dgl_gt._runtime.jit import Kernel, kernel, split_evenly, thread_count
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output
 from dgl_gt.ops.cpu.simd import group_sums, load, prefetch, spread, store, zeros
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
@@ -188,7 +188,7 @@ def _select(q: Tensor, kinds: Tensor | None, clamp: float) -> _Kernels:
     return _kernels(_group(*q.shape[1:]), q.shape[2], element, kinds is not None, math.isfinite(clamp))
 
 
-def _sweep(indptr: Tensor, indices: Tensor, kinds: Tensor | None) -> tuple[np.ndarray, ...]:
+def _split_rows(indptr: Tensor, indices: Tensor, kinds: Tensor | None) -> tuple[np.ndarray, ...]:
     """A pattern's arrays, after the rows of each thread."""
     starts = indptr.numpy()
     bounds = split_evenly(starts + np.arange(0, _ROW_COST * len(starts), _ROW_COST), thread_count())
@@ -205,9 +205,9 @@ def forward(
     kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
-    out, lse = fresh(q), q.new_empty(q.shape[:2], dtype=torch.float32)
+    out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
     _select(q, kinds, clamp).forward(
-        *_sweep(indptr, indices, kinds),
+        *_split_rows(indptr, indices, kinds),
         *_settings(q, kind_scale, clamp, dropout, seed),
         *map(matrix, (q, k, v, lse, out)),
     )
@@ -221,9 +221,11 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     """The gradients of ``q``, ``k``, ``v`` and ``kind_scale``."""
     kernels = _select(q, kinds, clamp)
-    dq, dk, dv = map(fresh, (q, k, v))
+    dq, dk, dv = map(new_output, (q, k, v))
     dkinds = lse.new_zeros(thread_count(), 0 if kind_scale is None else len(kind_scale), *q.shape[1:])
     shared = *_settings(q, kind_scale, clamp, dropout, seed), *map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))
-    kernels.by_destination(*_sweep(indptr, indices, kinds), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy())
-    kernels.by_source(*_sweep(t_indptr, t_indices, t_kinds), *shared, matrix(dk), matrix(dv))
+    kernels.by_destination(
+        *_split_rows(indptr, indices, kinds), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy()
+    )
+    kernels.by_source(*_split_rows(t_indptr, t_indices, t_kinds), *shared, matrix(dk), matrix(dv))
     return dq, dk, dv, lse.new_empty(0) if kind_scale is None else dkinds.sum(0)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dgl_gt._runtime.jit import Kernel, has_avx512, kernel, thread_count
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, fresh, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, matrix, new_output
 from dgl_gt.ops.cpu.simd import load, store, zeros
 
 _BLOCK = 64  # rows that stay in the cache while all output columns are made from them
@@ -23,7 +23,7 @@ _MAX_WIDTH = 512
 _MIN_ROWS = 1024
 
 
-def suits(rows: int, width: int) -> bool:
+def beats_torch(rows: int, width: int) -> bool:
     """Whether a product with this output shape is faster here than in torch."""
     return rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH and has_avx512()
 
@@ -95,7 +95,7 @@ def _kernels_for(width: int) -> tuple[Kernel, Kernel]:
 
 def product(x: Tensor, right: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
     """``x @ right + bias + add``."""
-    out = fresh(x, len(x), right.shape[1])
+    out = new_output(x, len(x), right.shape[1])
     extras = ABSENT if bias is None else matrix(bias[None]), ABSENT if add is None else matrix(add)
     _kernels_for(right.shape[1])[0](matrix(x), matrix(right), *extras, matrix(out))
     return out
@@ -119,5 +119,5 @@ class Linear(torch.autograd.Function):
         sums = x.new_zeros(thread_count(), x.shape[1] + 1, len(weight))
         _kernels_for(len(weight))[1](matrix(x).T, matrix(grad), sums.numpy())
         total = sums.sum(0)
-        dx = (product(grad, weight) if suits(*x.shape) else grad @ weight) if wants_x else None
+        dx = (product(grad, weight) if beats_torch(*x.shape) else grad @ weight) if wants_x else None
         return dx, total[:-1].T, total[-1] if wants_bias else None, grad if wants_add else None

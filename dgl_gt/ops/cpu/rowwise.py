@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_gt._runtime.jit import Kernel, kernel, thread_count
 from dgl_gt.ops import reference
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, fresh, matrix
+from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output
 from dgl_gt.ops.cpu.simd import load, store, zeros
 
 _MAX_WIDTH = 512
@@ -20,7 +20,7 @@ _MIN_ELEMENTS = 2**14
 _BLOCK = 256  # rows added up in registers before they join a parameter's gradient
 
 
-def suits(rows: int, width: int) -> bool:
+def beats_torch(rows: int, width: int) -> bool:
     """Whether a matrix of this shape is faster here than in torch."""
     return rows * width >= _MIN_ELEMENTS and width <= _MAX_WIDTH
 
@@ -93,7 +93,7 @@ class Rowwise(torch.autograd.Function):
         seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
         moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
         ctx.dropout, ctx.settings = dropout, (norm, moments, relu, seed, *dropout_constants(dropout))
-        out = fresh(x)
+        out = new_output(x)
         _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
         kept = x if scale is not None or (relu and add is not None) else out if relu else None
@@ -111,7 +111,7 @@ class Rowwise(torch.autograd.Function):
             inputs = [grad.detach() if x is None else x, *([] if scale is None else [scale, shift])]
             backward = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm or None, relu, 0.0), *inputs)[1]
             return *backward(grad * kept), *[None] * (5 - len(inputs)), dadd
-        dx, dnorm = fresh(grad), grad.new_zeros(thread_count(), 2, grad.shape[1])
+        dx, dnorm = new_output(grad), grad.new_zeros(thread_count(), 2, grad.shape[1])
         saved = ABSENT if x is None else matrix(x)
         _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm.numpy())
         dscale, dshift = dnorm.sum(0) if len(ctx.settings[0]) else (None, None)

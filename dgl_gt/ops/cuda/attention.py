@@ -5,8 +5,8 @@ import triton
 from torch import Tensor
 
 from dgl_gt.ops.cuda.attention_kernels import destination_kernel, forward_kernel, source_kernel
+from dgl_gt.ops.cuda.launch import Launch, packed
 from dgl_gt.ops.cuda.merge import merge
-from dgl_gt.ops.cuda.sweep import Sweep, packed
 from dgl_gt.ops.operands import packed_rows
 
 Arguments = dict[str, Tensor | float | None]
@@ -43,11 +43,11 @@ def forward(
     Returns:
         The output ``[R, H, D]`` and the scores' float32 log-sum-exp ``[R, H]``. Both are zero for an empty row.
     """
-    sweep = _sweep(indptr, indices, kinds, q)
-    out, partial_out = sweep.buffers(q.shape, q.dtype)
-    lse, partial_lse = sweep.buffers(q.shape[:2], torch.float32)
+    launch = _launch(indptr, indices, kinds, q)
+    out, partial_out = launch.buffers(q.shape, q.dtype)
+    lse, partial_lse = launch.buffers(q.shape[:2], torch.float32)
     inputs = _inputs(q, k, v, kind_scale, clamp, dropout, seed)
-    sweep.run(
+    launch.run(
         forward_kernel,
         **inputs,
         kinds=packed(kinds),
@@ -56,7 +56,7 @@ def forward(
         lse=lse,
         partial_lse=partial_lse,
     )
-    merge(sweep.hubs, out, partial_out, lse, partial_lse)
+    merge(launch.hubs, out, partial_out, lse, partial_lse)
     return out, lse
 
 
@@ -86,10 +86,10 @@ def backward(
     inputs |= {"grad": grad.contiguous(), "lse": lse.contiguous(), "delta": lse.new_empty(lse.shape)}
     num_kinds = 0 if kinds is None or kind_scale is None else len(kind_scale)
 
-    sweep = _sweep(indptr, indices, kinds, q)
-    dq, partial_dq = sweep.buffers(q.shape, q.dtype)
-    partial_d_scale = lse.new_empty((sweep.num_batches, num_kinds, *q.shape[1:]))
-    sweep.run(
+    launch = _launch(indptr, indices, kinds, q)
+    dq, partial_dq = launch.buffers(q.shape, q.dtype)
+    partial_d_scale = lse.new_empty((launch.num_batches, num_kinds, *q.shape[1:]))
+    launch.run(
         destination_kernel,
         **inputs,
         kinds=packed(kinds),
@@ -100,24 +100,24 @@ def backward(
         K=num_kinds,
         KINDS=triton.next_power_of_2(max(num_kinds, 1)),
     )
-    merge(sweep.hubs, dq, partial_dq)
+    merge(launch.hubs, dq, partial_dq)
     d_scale = partial_d_scale.sum(0) if num_kinds else lse.new_empty(0)
     del partial_dq, partial_d_scale
 
-    sweep = _sweep(t_indptr, t_indices, t_kinds, q)
-    dk, partial_dk = sweep.buffers(k.shape, k.dtype)
-    dv, partial_dv = sweep.buffers(v.shape, v.dtype)
-    sweep.run(
+    launch = _launch(t_indptr, t_indices, t_kinds, q)
+    dk, partial_dk = launch.buffers(k.shape, k.dtype)
+    dv, partial_dv = launch.buffers(v.shape, v.dtype)
+    launch.run(
         source_kernel, **inputs, kinds=packed(t_kinds), dk=dk, partial_dk=partial_dk, dv=dv, partial_dv=partial_dv
     )
-    merge(sweep.hubs, dk, partial_dk)
-    merge(sweep.hubs, dv, partial_dv)
+    merge(launch.hubs, dk, partial_dk)
+    merge(launch.hubs, dv, partial_dv)
     return dq, dk, dv, d_scale
 
 
-def _sweep(indptr: Tensor, indices: Tensor, kinds: Tensor | None, q: Tensor) -> Sweep:
+def _launch(indptr: Tensor, indices: Tensor, kinds: Tensor | None, q: Tensor) -> Launch:
     # Kinds take more registers: a tile of scales, and for their gradient a tile for each kind.
-    return Sweep(indptr, indices, q.shape[1], q.shape[2], half_tile=kinds is not None)
+    return Launch(indptr, indices, q.shape[1], q.shape[2], half_tile=kinds is not None)
 
 
 def _inputs(

@@ -1,4 +1,4 @@
-"""The three sweeps of sparse attention. A pair ``j -> i`` joins the key and value of ``j`` to the query of ``i``.
+"""The three passes of sparse attention. A pair ``j -> i`` joins the key and value of ``j`` to the query of ``i``.
 
 ``kinds`` and ``kind_scale`` are None without kinds, and ``seed`` is None without dropout: that code is then compiled
 out. Each loop loads its neighbour's index a step ahead, so that the two dependent loads overlap.
@@ -8,11 +8,11 @@ import triton
 import triton.language as tl
 
 from dgl_gt.ops.cuda.lanes import find_heads, find_work, load_pair, load_row, store_row
+from dgl_gt.ops.cuda.launch import row_kernel
 from dgl_gt.ops.cuda.softmax import LOWEST, accumulate, dropout_factor, load_scale, normalize, pair_gradients, score
-from dgl_gt.ops.cuda.sweep import sweep_kernel
 
 
-@sweep_kernel
+@row_kernel
 def forward_kernel(
     segments: tl.tensor,
     num_segments: tl.tensor,
@@ -82,7 +82,7 @@ def _store_scale_gradient(
     tl.store(partial + (batch * K + kind) * (H * D) + columns[None, :, :], total, (kind < K) & unpadded[None, :, :])
 
 
-@sweep_kernel
+@row_kernel
 def destination_kernel(
     segments: tl.tensor,
     num_segments: tl.tensor,
@@ -114,7 +114,7 @@ def destination_kernel(
     HEADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The gradients of ``q`` and ``kind_scale``, and ``delta [R, H]`` for the sweep by source.
+    """The gradients of ``q`` and ``kind_scale``, and ``delta [R, H]`` for the pass by source.
 
     KINDS is K rounded up to a power of two.
     """
@@ -149,7 +149,7 @@ def destination_kernel(
         _store_scale_gradient(partial_d_scale, by_kind * q_i[None, :, :], K, KINDS, H, D, ROWS, HEADS, BLOCK)
 
 
-@sweep_kernel
+@row_kernel
 def source_kernel(
     segments: tl.tensor,
     num_segments: tl.tensor,

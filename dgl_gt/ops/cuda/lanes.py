@@ -1,4 +1,4 @@
-"""What the programs of every sweep share: finding their work, and reading and writing rows.
+"""What the programs of every pass share: finding their work, and reading and writing rows.
 
 A program holds a tile ``[ROWS * HEADS, BLOCK]``. Each line of it is a *lane*: one head of one segment, padded from D to
 BLOCK numbers. All lanes take one pair a step, so short rows fill a program as well as long ones do, and a step sums

@@ -6,8 +6,8 @@ import triton.language as tl
 from torch import Tensor
 
 from dgl_gt.ops.cuda.lanes import load_row
+from dgl_gt.ops.cuda.launch import LAUNCH_OPTIONS
 from dgl_gt.ops.cuda.softmax import LOWEST, accumulate, normalize
-from dgl_gt.ops.cuda.sweep import LAUNCH_OPTIONS
 
 _SLOTS, _COLUMNS = 16, 64  # the tile of one step
 

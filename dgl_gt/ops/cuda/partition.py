@@ -14,7 +14,7 @@ SHARES = 2**15
 
 
 class Partition(NamedTuple):
-    """The work of one sweep. A *hub* is a row of several segments, each with a *slot* for its partial result.
+    """The work of one pass. A *hub* is a row of several segments, each with a *slot* for its partial result.
 
     Attributes:
         segments: int64 ``[S, 4]``: row, first pair, number of pairs, and slot (-1 for a whole row). Longest first, so

@@ -5,14 +5,14 @@ import triton.language as tl
 from torch import Tensor
 
 from dgl_gt.ops.cuda.lanes import find_work, load_pair, load_row, store_row
+from dgl_gt.ops.cuda.launch import Launch, packed, row_kernel
 from dgl_gt.ops.cuda.merge import merge
-from dgl_gt.ops.cuda.sweep import Sweep, packed, sweep_kernel
 from dgl_gt.ops.operands import packed_rows
 
 _MAX_SLICE = 64
 
 
-@sweep_kernel
+@row_kernel
 def _propagate_kernel(
     segments: tl.tensor,
     num_segments: tl.tensor,
@@ -48,8 +48,8 @@ def forward(x: Tensor, indptr: Tensor, indices: Tensor, weights: Tensor | None) 
     x, width = packed_rows(x), x.shape[1]
     # Slices of the features take the place of heads. The last may reach past the end of a row.
     slice_width = min(triton.next_power_of_2(max(width, 1)), _MAX_SLICE)
-    sweep = Sweep(indptr, indices, triton.cdiv(width, slice_width), slice_width)
-    out, partial = sweep.buffers((len(indptr) - 1, width), x.dtype)
-    sweep.run(_propagate_kernel, weights=packed(weights), x=x, x_stride=x.stride(0), out=out, partial=partial, F=width)
-    merge(sweep.hubs, out, partial)
+    launch = Launch(indptr, indices, triton.cdiv(width, slice_width), slice_width)
+    out, partial = launch.buffers((len(indptr) - 1, width), x.dtype)
+    launch.run(_propagate_kernel, weights=packed(weights), x=x, x_stride=x.stride(0), out=out, partial=partial, F=width)
+    merge(launch.hubs, out, partial)
     return out

@@ -16,8 +16,8 @@ LAUNCH_OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
 _TILE = 1024
 _MAX_LANES = 64
 
-# The decorator of a sweep's kernel: one compilation serves graphs of every size.
-sweep_kernel = triton.jit(do_not_specialize=["num_segments", "threshold"])
+# The decorator of a pass's kernel: one compilation serves graphs of every size.
+row_kernel = triton.jit(do_not_specialize=["num_segments", "threshold"])
 
 
 def packed(x: Tensor | None) -> Tensor | None:
@@ -25,7 +25,7 @@ def packed(x: Tensor | None) -> Tensor | None:
     return None if x is None else x.contiguous()
 
 
-class Sweep:
+class Launch:
     """One pass over the pattern ``indptr, indices``, for rows of ``num_heads`` heads of width ``head_dim``.
 
     ``half_tile`` is for a kernel that keeps many tiles in registers.

@@ -19,6 +19,23 @@ class Patterns(NamedTuple):
     columns: Pattern
 
 
+class Csr(NamedTuple):
+    """A pattern as the attention kernels read it: ``Pattern``'s arrays, with ``kinds`` only if they are scaled."""
+
+    indptr: Tensor
+    indices: Tensor
+    kinds: Tensor | None
+
+
+class Scoring(NamedTuple):
+    """The options of ``sparse_attention``. ``seed`` is int64 ``[1]``, so that a CUDA graph can replay with another."""
+
+    kind_scale: Tensor | None
+    clamp: float
+    dropout: float
+    seed: Tensor
+
+
 @untraced
 def patterns_for(graph: DGLGraph | Pattern, *operands: Tensor | None) -> Patterns:
     """The patterns of an op on these operands. A graph stands for its distinct stored edges."""

@@ -13,7 +13,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
-from dgl_gt.ops.operands import Patterns, check_dropout, packed_rows, patterns_for
+from dgl_gt.ops.operands import Csr, Patterns, Scoring, check_dropout, packed_rows, patterns_for
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor indptr, Tensor indices, Tensor? kinds, "
@@ -32,12 +32,13 @@ def _kernels(x: Tensor) -> ModuleType:
 
 @torch.library.impl("dgl_gt::sparse_attention", ("cpu", "cuda"))
 def _forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return _kernels(q).forward(*map(packed_rows, (q, k, v)), *rest[:3], *rest[6:])
+    return _kernels(q).forward(*map(packed_rows, (q, k, v)), Csr(*rest[:3]), Scoring(*rest[6:]))
 
 
 @torch.library.impl("dgl_gt::sparse_attention_backward", ("cpu", "cuda"))
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return _kernels(arguments[0]).backward(*map(packed_rows, arguments[:6]), *arguments[6:])
+    rows, columns, scoring = Csr(*arguments[6:9]), Csr(*arguments[9:12]), Scoring(*arguments[12:])
+    return _kernels(arguments[0]).backward(*map(packed_rows, arguments[:6]), rows, columns, scoring)
 
 
 @torch.library.register_fake("dgl_gt::sparse_attention")

@@ -14,6 +14,7 @@ triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
 from dgl_gt.ops.cuda import attention, propagate  # noqa: E402
+from dgl_gt.ops.operands import Csr, Scoring  # noqa: E402
 
 # Where Triton ships two assemblers, the one with the longer name is the newer.
 PTXAS = max(Path(triton.__file__).parent.glob("backends/nvidia/bin/ptxas*"), default=None)
@@ -75,8 +76,8 @@ def test_attention_compiles(compiled, tmp_path, heads, head_dim, dtype, num_kind
     x = torch.zeros(1, heads, head_dim, dtype=dtype)
     pattern = *one_hub(), torch.zeros(100, dtype=torch.uint8) if num_kinds else None
     options = torch.ones(num_kinds, heads, head_dim) if num_kinds else None, 5.0, dropout, torch.tensor([0])
-    out, lse = attention.forward(x, x, x, *pattern, *options)
-    attention.backward(x, out, lse, x, x, x, *pattern, *pattern, *options)
+    out, lse = attention.forward(x, x, x, Csr(*pattern), Scoring(*options))
+    attention.backward(x, out, lse, x, x, x, Csr(*pattern), Csr(*pattern), Scoring(*options))
     distinct = {kernel.hash: kernel for kernel in compiled}.values()
     assert len(distinct) == 5  # three passes and two kinds of merge
     assert not any("tt.atomic" in kernel.asm["ttir"] for kernel in distinct)

@@ -10,6 +10,7 @@ import torch
 pytest.importorskip("triton")
 
 from dgl_gt.ops.cuda import attention, partition, propagate
+from dgl_gt.ops.operands import Csr, Scoring
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -90,8 +91,10 @@ def check_attention(adjacency, q, k, v, num_kinds=0, clamp=math.inf, dropout=0.0
     grad = torch.randn(q.shape[::-1]).to(q).permute(2, 1, 0)
     pattern, transposed = csr(adjacency, kinds), csr(adjacency.T, kinds.T if num_kinds else None)
     options = kind_scale if num_kinds else None, clamp, dropout, torch.tensor([SEED], device=DEVICE)
-    out, lse = attention.forward(q, k, v, *pattern, *options)
-    *gradients, d_scale = attention.backward(grad, out, lse, q, k, v, *pattern, *transposed, *options)
+    out, lse = attention.forward(q, k, v, Csr(*pattern), Scoring(*options))
+    *gradients, d_scale = attention.backward(
+        grad, out, lse, q, k, v, Csr(*pattern), Csr(*transposed), Scoring(*options)
+    )
 
     leaves = [x.cpu().double().requires_grad_() for x in (q, k, v, kind_scale)]
     expected_out, expected_lse = dense_attention(adjacency, kinds, *leaves, clamp, dropout)
@@ -127,7 +130,7 @@ def random_qkv(adjacency, heads, head_dim, dtype=torch.float32):
 def test_attention_matches_dense_softmax(heads, head_dim, dtype, options):
     adjacency = hub_graph()
     assert len(partition.partition(csr(adjacency)[0]).hubs) and len(partition.partition(csr(adjacency.T)[0]).hubs)
-    check_attention(adjacency, *random_qkv(adjacency, heads, head_dim, dtype), **options)
+    check_attention(adjacency, *random_qkv(adjacency, heads, head_dim, dtype), *Scoring(*options))
 
 
 def test_hubs_of_more_slots_than_one_merge_step():
@@ -155,7 +158,7 @@ def test_a_nan_key_reaches_its_readers_alone():
     adjacency = hub_graph()
     q, k, v = random_qkv(adjacency, 1, 2)
     k[0] = math.nan
-    out, _ = attention.forward(q, k, v, *csr(adjacency), None, 5.0, 0.0, torch.tensor([0], device=DEVICE))
+    out, _ = attention.forward(q, k, v, Csr(*csr(adjacency)), Scoring(None, 5.0, 0.0, torch.tensor([0], device=DEVICE)))
     assert torch.equal(out.isnan().flatten(1).any(1).cpu(), adjacency[:, 0])
 
 
@@ -199,8 +202,10 @@ def test_cuda_graph_replays_with_a_new_seed():
     seed = torch.tensor([1], device=DEVICE)
 
     def step():
-        out, lse = attention.forward(*qkv, *pattern, None, math.inf, 0.5, seed)
-        return out, *attention.backward(out, out, lse, *qkv, *pattern, *transposed, None, math.inf, 0.5, seed)
+        out, lse = attention.forward(*qkv, Csr(*pattern), Scoring(None, math.inf, 0.5, seed))
+        return out, *attention.backward(
+            out, out, lse, *qkv, Csr(*pattern), Csr(*transposed), Scoring(None, math.inf, 0.5, seed)
+        )
 
     first = step()
     graph = torch.cuda.CUDAGraph()

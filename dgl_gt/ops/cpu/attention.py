@@ -20,6 +20,7 @@ from dgl_gt._runtime.jit import Kernel, kernel, split_evenly, thread_count
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output
 from dgl_gt.ops.cpu.simd import group_sums, load, prefetch, spread, store, zeros
+from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
 _AHEAD = 8  # pairs between a prefetch and its use
@@ -183,49 +184,35 @@ def _group(heads: int, head_dim: int) -> int:
     return max(size for size in range(1, heads + 1) if heads % size == 0 and (size * head_dim <= _LANES or size == 1))
 
 
-def _select(q: Tensor, kinds: Tensor | None, clamp: float) -> _Kernels:
-    element = "u2" if q.dtype == torch.bfloat16 else "f4"
-    return _kernels(_group(*q.shape[1:]), q.shape[2], element, kinds is not None, math.isfinite(clamp))
+def _select(q: Tensor, scoring: Scoring) -> _Kernels:
+    element, scaled = "u2" if q.dtype == torch.bfloat16 else "f4", scoring.kind_scale is not None
+    return _kernels(_group(*q.shape[1:]), q.shape[2], element, scaled, math.isfinite(scoring.clamp))
 
 
-def _split_rows(indptr: Tensor, indices: Tensor, kinds: Tensor | None) -> tuple[np.ndarray, ...]:
-    """A pattern's arrays, after the rows of each thread."""
-    starts = indptr.numpy()
-    bounds = split_evenly(starts + np.arange(0, _ROW_COST * len(starts), _ROW_COST), thread_count())
-    return bounds, starts, indices.numpy(), _NO_KINDS if kinds is None else kinds.numpy()
-
-
-def _settings(q: Tensor, kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor) -> tuple[object, ...]:
+def _arguments(q: Tensor, pattern: Csr, scoring: Scoring) -> tuple[object, ...]:
+    """What every kernel takes first: the rows of each thread, the pattern, the options and each thread's scratch."""
+    starts, kinds = pattern.indptr.numpy(), _NO_KINDS if pattern.kinds is None else pattern.kinds.numpy()
+    bounds = split_evenly(starts + np.arange(0, _ROW_COST * len(starts), _ROW_COST, np.int64), thread_count())
+    kind_scale = ABSENT if scoring.kind_scale is None else matrix(scoring.kind_scale)
+    options = kind_scale, scoring.clamp, int(scoring.seed), *dropout_constants(scoring.dropout)
     scratch = np.empty((thread_count(), _RUN, 2 * _group(*q.shape[1:])), np.float32)
-    return ABSENT if kind_scale is None else matrix(kind_scale), clamp, int(seed), *dropout_constants(dropout), scratch
+    return bounds, starts, pattern.indices.numpy(), kinds, *options, scratch
 
 
-def forward(
-    q: Tensor, k: Tensor, v: Tensor, indptr: Tensor, indices: Tensor, kinds: Tensor | None,
-    kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tuple[Tensor, Tensor]:
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
     out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
-    _select(q, kinds, clamp).forward(
-        *_split_rows(indptr, indices, kinds),
-        *_settings(q, kind_scale, clamp, dropout, seed),
-        *map(matrix, (q, k, v, lse, out)),
-    )
+    _select(q, scoring).forward(*_arguments(q, rows, scoring), *map(matrix, (q, k, v, lse, out)))
     return out, lse
 
 
 def backward(
-    grad: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor,
-    indptr: Tensor, indices: Tensor, kinds: Tensor | None, t_indptr: Tensor, t_indices: Tensor, t_kinds: Tensor | None,
-    kind_scale: Tensor | None, clamp: float, dropout: float, seed: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
-    """The gradients of ``q``, ``k``, ``v`` and ``kind_scale``."""
-    kernels = _select(q, kinds, clamp)
-    dq, dk, dv = map(new_output, (q, k, v))
-    dkinds = lse.new_zeros(thread_count(), 0 if kind_scale is None else len(kind_scale), *q.shape[1:])
-    shared = *_settings(q, kind_scale, clamp, dropout, seed), *map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))
-    kernels.by_destination(
-        *_split_rows(indptr, indices, kinds), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy()
-    )
-    kernels.by_source(*_split_rows(t_indptr, t_indices, t_kinds), *shared, matrix(dk), matrix(dv))
-    return dq, dk, dv, lse.new_empty(0) if kind_scale is None else dkinds.sum(0)
+    grad: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, rows: Csr, columns: Csr, scoring: Scoring
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of ``q``, ``k``, ``v`` and ``kind_scale``. ``columns`` is the transposed pattern."""
+    kernels, scales, (dq, dk, dv) = _select(q, scoring), scoring.kind_scale, map(new_output, (q, k, v))
+    dkinds = lse.new_zeros(thread_count(), 0 if scales is None else len(scales), *q.shape[1:])
+    shared = [*map(matrix, (q, k, v, lse, torch.empty_like(lse), grad))]
+    kernels.by_destination(*_arguments(q, rows, scoring), *shared, matrix(out), matrix(dq), dkinds.flatten(2).numpy())
+    kernels.by_source(*_arguments(q, columns, scoring), *shared, matrix(dk), matrix(dv))
+    return dq, dk, dv, lse.new_empty(0) if scales is None else dkinds.sum(0)

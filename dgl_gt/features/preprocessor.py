@@ -35,8 +35,7 @@ class Preprocessor(nn.Module):
             self.scaler.fit(x[nodes])
         if self.context is not None:
             self.context.fit(self.scaler(x[nodes]))
-        out = self.widen(x)
-        self._fill_context(graph, out)
+        out = self._with_context(graph, self.widen(x))
         self.context_scaler.fit(out[sample, self.in_feats :])
         return self._scale_context(out)
 
@@ -74,10 +73,9 @@ class Preprocessor(nn.Module):
 
     def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
         """The second half: fill in the context."""
-        self._fill_context(graph, out)
-        return self._scale_context(out)
+        return self._scale_context(self._with_context(graph, out))
 
-    def _fill_context(self, graph: DGLGraph, out: Tensor) -> None:
+    def _with_context(self, graph: DGLGraph, out: Tensor) -> Tensor:
         if len(out) != graph.num_nodes():
             raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
         if self.context is not None:
@@ -86,6 +84,7 @@ class Preprocessor(nn.Module):
             for group in self.context(graph, own):
                 out[:, column : column + group.shape[1]] = group
                 column += group.shape[1]
+        return out
 
     def _scale_context(self, out: Tensor) -> Tensor:
         scaler = self.context_scaler

@@ -79,9 +79,7 @@ def train(
     assignments: shared.Assignments = None,
     epochs: shared.Epochs = None,
     seed: Annotated[int | None, Option(help="The seed of the split, the sample and the weights (default 0).")] = None,
-    class_weights: Annotated[
-        bool | None, Option("--class-weights", help="Treat all classes as equally common.")
-    ] = None,
+    class_weights: Annotated[bool | None, Option("--class-weights", help="Predict rare classes too.")] = None,
     device: shared.Device = None,
     precision: shared.Precision = None,
     module: shared.Module = None,
@@ -105,10 +103,7 @@ def train(
 def evaluate(
     folder: RunFolder,
     data: DataOptions,
-    part: Annotated[
-        str,
-        Option(help="test, unseen (not train or val), all, or auto: test, else unseen."),
-    ] = "auto",
+    part: Annotated[str, Option(help="test, unseen (not train or val), all, or auto: test, else unseen.")] = "auto",
     memory: Memory = None,
     max_hours: shared.MaxHours = None,
     device: shared.Device = None,

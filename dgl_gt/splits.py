@@ -7,7 +7,6 @@ import torch
 
 from dgl_gt.data.dataset import Dataset, Split
 from dgl_gt.data.strata import generator, ranks_within, strata_of
-from dgl_gt.tasks import task_of
 
 SPLITS = ("random", "stratified", "official", "official:K", "kfold:K", "kfold:K/N")
 _TRAIN, _VAL, _TEST, _NO_PART = range(4)
@@ -20,7 +19,7 @@ def make_split(data: Dataset, split: str = "random", seed: int = 0) -> Split:
     - ``stratified``: 50/25/25 of every class. A class's first row trains. Unlabelled rows are in no part.
     - ``official``: published split number ``seed % len(data.splits)``; ``official:K``: number K.
     - ``kfold:K``, ``kfold:K/N``: the test part is stratified fold K of N (default 10), and a tenth of the other
-      graphs validate. Keep the seed fixed over K, so that every graph is tested once.
+      rows validate. Keep the seed fixed over K, so that every labelled row is tested once.
     """
     rng = generator(seed, "split")
     if official := re.fullmatch(r"official(?::(\d+))?", split):
@@ -56,8 +55,6 @@ def _published(data: Dataset, number: int | None, seed: int) -> Split:
 
 
 def _fold(data: Dataset, fold: int, folds: int, rng: np.random.Generator) -> np.ndarray:
-    if task_of(data).one_graph:
-        raise ValueError(f"k-fold splits are for sets of graphs, but {data.name} labels nodes. Use 'stratified'.")
     if folds < 2 or fold >= folds:
         raise ValueError(f"'kfold:K/N' needs N of 2 or more and K from 0 to N - 1, got K = {fold} and N = {folds}.")
     strata = strata_of(data)

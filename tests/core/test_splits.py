@@ -55,8 +55,9 @@ def test_stratified_split_of_targets_and_of_label_columns():
 
 
 @pytest.mark.parametrize(("suffix", "folds"), [("", 10), ("/3", 3), ("/2", 2)])
-def test_folds_test_every_labelled_graph_once(suffix, folds):
-    data, labelled, tested = graphs(CLASSES), np.flatnonzero(CLASSES >= 0).tolist(), []
+@pytest.mark.parametrize("rows", [nodes, graphs])
+def test_folds_test_every_labelled_row_once(rows, suffix, folds):
+    data, labelled, tested = rows(CLASSES), np.flatnonzero(CLASSES >= 0).tolist(), []
     for fold in range(folds):
         train, val, test = parts(make_split(data, f"kfold:{fold}{suffix}", seed=1))
         assert sorted(train + val + test) == labelled
@@ -80,7 +81,6 @@ def test_official_splits():
     [
         (nodes(CLASSES), {"split": "kfold"}, "Choose from: random"),
         (nodes(CLASSES), {"split": "official"}, "no published split"),
-        (nodes(CLASSES), {"split": "kfold:0"}, "for sets of graphs"),
         (nodes(CLASSES), {"seed": -1}, "seed must be 0 or more"),
         (graphs([0, 1] * 10), {"split": "kfold:10"}, "K from 0 to N - 1"),
         (nodes([0, 1, 0]), {}, "too small"),

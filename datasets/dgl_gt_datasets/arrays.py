@@ -1,4 +1,4 @@
-"""Turning raw arrays into the parts of a ``Dataset``: edges, features and splits."""
+"""Turning raw arrays into a ``Dataset`` and its parts: edges, features, classes and splits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dgl_gt import DGLGraph, Split
+from dgl_gt import Dataset, DGLGraph, Split
+from dgl_gt._runtime.checks import check_choice
+from dgl_gt.data.dataset import Level, Metric, Task
+from dgl_gt.data.labels import Labels
 from dgl_gt.graph.merge import merge_edges
+from dgl_gt.tasks.metrics import METRICS
 
 
 def check_rows(values: Any, rows: int, what: str) -> None:
@@ -36,11 +40,17 @@ def is_symmetric(graph: DGLGraph) -> bool:
     return all(map(np.array_equal, merge_edges(u, v, weights), merge_edges(v, u, weights)))  # type: ignore[arg-type]
 
 
+def symmetrised(
+    u: np.ndarray, v: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Each edge once in each direction, with the largest weight that its pair has in either."""
+    return merge_edges(np.concatenate([u, v]), np.concatenate([v, u]), None if weights is None else np.tile(weights, 2))
+
+
 def both_ways(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Sources and targets that hold each of the ``[E, 2]`` edges exactly once in each direction."""
     check_range(edges, 0, nodes - 1, "node ids")
-    u, v = edges.astype(np.int64, copy=False).T
-    return merge_edges(np.concatenate([u, v]), np.concatenate([v, u]))[:2]
+    return symmetrised(*edges.astype(np.int64, copy=False).T)[:2]
 
 
 def constant_features(nodes: int) -> Tensor:
@@ -81,3 +91,33 @@ def checked_split(parts: Sequence[ArrayLike], rows: int) -> Split:
     if (uses := np.bincount(np.concatenate(arrays), minlength=1)).max() > 1:
         raise ValueError(f"a split's parts must not overlap, but index {uses.argmax()} occurs {uses.max()} times")
     return Split(*map(torch.from_numpy, arrays))
+
+
+def class_indices(indices: np.ndarray, names: Sequence[str] | None = None) -> Labels:
+    """Labels that already are indices into ``names``, by default ``"0", "1", ...``. Negative or NaN: unlabelled."""
+    indices = np.nan_to_num(indices.reshape(-1).astype(np.float64), nan=-1).clip(min=-1)
+    check_range(indices, -1, max(len(indices), 2) - 1 if names is None else len(names) - 1, "class numbers")
+    if names is None:
+        names = [str(index) for index in range(max(int(indices.max(initial=0)) + 1, 2))]
+    task: Task = "binary" if len(names) == 2 else "multiclass"
+    return Labels(torch.from_numpy(indices.astype(np.int64)), task, len(names), tuple(names))
+
+
+def dataset_of(
+    labels: Labels,
+    name: str,
+    graph: DGLGraph,
+    features: Tensor | None,
+    *,
+    level: Level = "node",
+    metric: Metric | None = None,
+    **fields: Any,
+) -> Dataset:
+    """The data set of these labels on ``graph``, with its other ``fields``. Without features it gets a constant."""
+    metric = metric or METRICS[labels.task][0]
+    check_choice(f"{labels.task} metric", metric, METRICS[labels.task])
+    features = constant_features(graph.num_nodes()) if features is None else features
+    fields |= {"task": labels.task, "num_classes": labels.num_classes, "class_names": labels.names}
+    return Dataset(
+        name=name, graph=graph, features=features, labels=labels.values, level=level, metric=metric, **fields
+    )

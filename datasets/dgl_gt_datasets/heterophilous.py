@@ -7,9 +7,8 @@ import numpy as np
 from dgl_gt import Dataset
 from dgl_gt.data.dataset import Metric
 from dgl_gt.graph.build import make_graph
-from dgl_gt_datasets.arrays import both_ways, checked_split, dense_features
+from dgl_gt_datasets.arrays import both_ways, checked_split, class_indices, dataset_of, dense_features
 from dgl_gt_datasets.downloads import Remote, fetch
-from dgl_gt_datasets.labels import class_indices
 from dgl_gt_datasets.reading import check_zip, reading, require_keys
 
 CITATION = "Platonov et al. 2023, A critical look at the evaluation of GNNs under heterophily"
@@ -40,4 +39,4 @@ def load_heterophilous(name: str, root: Path, features: bool) -> Dataset:
             raise ValueError(f"the masks must be [splits, {nodes}], got {[list(mask.shape) for mask in masks]}")
         splits = [checked_split([np.flatnonzero(row) for row in rows], nodes) for rows in zip(*masks, strict=True)]
     metric: Metric = "roc-auc" if labels.task == "binary" else "accuracy"
-    return labels.dataset(name, graph, x, directed=directed, metric=metric, citation=CITATION, splits=splits)
+    return dataset_of(labels, name, graph, x, directed=directed, metric=metric, citation=CITATION, splits=tuple(splits))

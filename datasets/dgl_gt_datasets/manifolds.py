@@ -11,8 +11,7 @@ from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt.data.strata import generator
 from dgl_gt.manifold import Manifold, Sphere, Torus, bandwidth_for_degree, kernel_graph
-from dgl_gt_datasets.arrays import dense_features
-from dgl_gt_datasets.labels import class_indices
+from dgl_gt_datasets.arrays import class_indices, dataset_of, dense_features
 
 NOISE = 1.0  # the standard deviation on each coordinate
 _DEGREE = 100  # high, so that a node keeps five neighbours in a sample of 5% of the nodes
@@ -51,4 +50,4 @@ def _load(
     noisy = points.numpy() + NOISE * generator(seed, "noise").standard_normal(points.shape)
     classes = (points.numpy()[:, : corners.shape[1]] @ corners.T).argmax(1)
     labels = class_indices(classes, [f"quarter {number}" for number in range(1, 5)])
-    return labels.dataset(name, graph, dense_features(noisy, num_nodes), directed=False)
+    return dataset_of(labels, name, graph, dense_features(noisy, num_nodes), directed=False)

@@ -7,18 +7,29 @@ always read the features, and take files of different lengths without complaint.
 import csv
 import functools
 import importlib.resources
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dgl_gt import Dataset, DGLGraph, Split
+from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.dgl_import import without_version_check
 from dgl_gt.data.dataset import Metric
+from dgl_gt.data.labels import Labels, amounts_of, columns_of
 from dgl_gt.graph.build import make_graph
-from dgl_gt_datasets.arrays import both_ways, check_range, check_rows, checked_split, dense_features, one_hot
+from dgl_gt_datasets.arrays import (
+    both_ways,
+    check_range,
+    check_rows,
+    checked_split,
+    class_indices,
+    dataset_of,
+    dense_features,
+    one_hot,
+)
 from dgl_gt_datasets.downloads import Remote, fetch, locate
-from dgl_gt_datasets.labels import Labels, class_indices, label_columns
 from dgl_gt_datasets.reading import Bundle, check_zip, parse_numbers, reading
 
 CITATION = "Hu et al. 2020, Open Graph Benchmark: Datasets for machine learning on graphs"
@@ -92,9 +103,7 @@ def load_papers(name: str, root: Path, features: bool) -> Dataset:
         labels = class_indices(parse_numbers(text, np.float64, 1), names)
         check_rows(labels.values, nodes, "nodes")
     graph = read_citations(files, nodes, "raw/relations/paper___cites___paper" if mag else "raw")
-    split = _split(files, f"split/{facts['split']}{'/paper' if mag else ''}", nodes)
-    metric = _METRICS[facts["eval metric"]]
-    return labels.dataset(name, graph, x, directed=True, metric=metric, citation=CITATION, splits=[split])
+    return dataset_of(labels, name, graph, x, directed=True, **_benchmark(files, facts, nodes, "/paper" * mag))
 
 
 def load_molecules(name: str, root: Path, features: bool) -> Dataset:
@@ -110,11 +119,8 @@ def load_molecules(name: str, root: Path, features: bool) -> Dataset:
     edges += np.repeat(sizes.cumsum() - sizes, counts)[:, None]
     graph = make_graph(*both_ways(edges, nodes), nodes, sizes=sizes)
     x = _atom_features(files, nodes) if features else None
-    split = _split(files, f"split/{facts['split']}", len(sizes))
-    metric = _METRICS[facts["eval metric"]]
-    return _molecule_labels(files, facts, len(sizes)).dataset(
-        name, graph, x, level="graph", directed=False, metric=metric, citation=CITATION, splits=[split]
-    )
+    labels = _molecule_labels(files, facts, len(sizes))
+    return dataset_of(labels, name, graph, x, level="graph", directed=False, **_benchmark(files, facts, len(sizes)))
 
 
 def _counts(files: Bundle, name: str, graphs: int | None = None, most: int = 2**40) -> np.ndarray:
@@ -160,8 +166,8 @@ def _molecule_labels(files: Bundle, facts: dict[str, str], graphs: int) -> Label
         check_rows(values, graphs, "graphs")
         if facts["task type"] != "regression" and tasks == 1:
             return class_indices(values, ("negative", "positive"))
-        names = names if len(names) == tasks else []
-        return label_columns(values, "regression" if facts["task type"] == "regression" else "multilabel", names)
+        labels = amounts_of(columns_of(values), "regression" if facts["task type"] == "regression" else "multilabel")
+    return replace(labels, names=tuple(names)) if len(names) == tasks else labels
 
 
 def _class_names(files: Bundle, table: str, classes: int) -> list[str]:
@@ -173,10 +179,11 @@ def _class_names(files: Bundle, table: str, classes: int) -> list[str]:
     return [known.get(str(index), str(index)) for index in range(classes)]
 
 
-def _split(files: Bundle, folder: str, rows: int) -> Split:
-    parts = []
+def _benchmark(files: Bundle, facts: dict[str, str], rows: int, subfolder: str = "") -> dict[str, Any]:
+    """The published split, the metric and the citation."""
+    folder, parts = f"split/{facts['split']}{subfolder}", []
     for part in ("train", "valid", "test"):
         with files.open(f"{folder}/{part}.csv.gz") as text:
             parts.append(parse_numbers(text, np.int64, 1))
     with reading(files.path / folder):
-        return checked_split(parts, rows)
+        return {"splits": (checked_split(parts, rows),), "metric": _METRICS[facts["eval metric"]], "citation": CITATION}

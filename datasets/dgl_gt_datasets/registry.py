@@ -1,6 +1,5 @@
 """Data sets by name."""
 
-import importlib
 import inspect
 import os
 import re
@@ -12,18 +11,17 @@ from typing import Any
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
-from dgl_gt_datasets import heterophilous, linkx, ogb, tu, twitch
+from dgl_gt_datasets import heterophilous, linkx, manifolds, ogb, synthetic, tu, twitch
 from dgl_gt_datasets.arrays import constant_features
 from dgl_gt_datasets.downloads import data_root
 
 Adapter = Callable[[str, Path, bool], Dataset]  # (name, root, features)
 
-# Sets that are computed, by module and function. Their modules are imported on first use.
-_GENERATED = {
-    "digits": ("synthetic", "load_digits"),
-    "synthetic-threads": ("synthetic", "load_threads"),
-    "sphere": ("manifolds", "load_sphere"),
-    "torus": ("manifolds", "load_torus"),
+_GENERATED: dict[str, Callable[..., Dataset]] = {
+    "digits": synthetic.load_digits,
+    "synthetic-threads": synthetic.load_threads,
+    "sphere": manifolds.load_sphere,
+    "torus": manifolds.load_torus,
 }
 
 
@@ -80,9 +78,8 @@ def load(name: str, root: str | os.PathLike[str] | None = None, features: bool =
 
 
 def _generate(name: str, features: bool, options: dict[str, Any]) -> Dataset:
-    module, function = _GENERATED[name]
-    build = getattr(importlib.import_module(f"dgl_gt_datasets.{module}"), function)
+    build = _GENERATED[name]
     for option in options:
         check_choice(f"{name} option", option, inspect.signature(build).parameters)
-    data: Dataset = build(**options)
+    data = build(**options)
     return data if features else replace(data, features=constant_features(data.graph.num_nodes()))

@@ -5,8 +5,7 @@ import numpy as np
 from dgl_gt import Dataset
 from dgl_gt.data.strata import generator
 from dgl_gt.graph.build import make_graph
-from dgl_gt_datasets.arrays import both_ways, dense_features
-from dgl_gt_datasets.labels import class_indices
+from dgl_gt_datasets.arrays import both_ways, class_indices, dataset_of, dense_features
 
 
 def load_digits(neighbors: int = 10) -> Dataset:
@@ -23,7 +22,8 @@ def load_digits(neighbors: int = 10) -> Dataset:
     np.fill_diagonal(distances, np.iinfo(np.uint16).max)
     nearest = distances.argsort(axis=1, kind="stable")[:, :neighbors]
     edges = np.stack([np.repeat(np.arange(nodes), neighbors), nearest.reshape(-1)], axis=1)
-    return class_indices(digits).dataset(
+    return dataset_of(
+        class_indices(digits),
         "digits",
         make_graph(*both_ways(edges, nodes), nodes),
         dense_features(pixels / 16, nodes),
@@ -47,7 +47,7 @@ def load_threads(num_graphs: int = 400, seed: int = 0) -> Dataset:
     edges = [start + _replies(size, bool(kind), rng) for start, size, kind in zip(starts, sizes, kinds, strict=True)]
     graph = make_graph(*both_ways(np.concatenate(edges), nodes), nodes, sizes=sizes)
     labels = class_indices(kinds, ("discussion", "question-answer"))
-    return labels.dataset("synthetic-threads", graph, None, level="graph", directed=False)
+    return dataset_of(labels, "synthetic-threads", graph, None, level="graph", directed=False)
 
 
 def _replies(users: int, has_experts: bool, rng: np.random.Generator) -> np.ndarray:

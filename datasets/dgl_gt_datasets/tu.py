@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from dgl_gt import Dataset
+from dgl_gt.data.labels import Labels, amounts_of, columns_of, encode_labels
 from dgl_gt.graph.build import make_graph
-from dgl_gt_datasets.arrays import check_range, check_rows, dense_features, is_symmetric, one_hot
+from dgl_gt_datasets.arrays import check_range, check_rows, dataset_of, dense_features, is_symmetric, one_hot
 from dgl_gt_datasets.downloads import Remote, fetch
-from dgl_gt_datasets.labels import Labels, distinct_classes, label_columns
 from dgl_gt_datasets.reading import Bundle, check_zip, parse_numbers
 
 CITATION = "Morris et al. 2020, TUDataset: A collection of benchmark datasets for learning with graphs"
@@ -58,7 +58,7 @@ def load_tu(stem: str, name: str, root: Path, features: bool) -> Dataset:
     x = _features(files, stem, nodes) if features else None
     if x is not None and order is not None:
         x = x[order]
-    return labels.dataset(name, graph, x, level="graph", directed=not is_symmetric(graph), citation=CITATION)
+    return dataset_of(labels, name, graph, x, level="graph", directed=not is_symmetric(graph), citation=CITATION)
 
 
 def _find(stem: str, root: Path) -> Bundle:
@@ -82,10 +82,8 @@ def _labels(files: Bundle, stem: str) -> Labels:
         if (empty := np.isnan(values).all(0)).any():
             raise ValueError(f"column {empty.argmax() + 1} is empty, as if every line had a comma too many")
         if name == targets or np.isinf(values).any() or np.nan_to_num(values - np.rint(values)).any():
-            return label_columns(values, "regression")
-        if values.shape[1] > 1:
-            return label_columns(values, "multilabel")
-        return distinct_classes(values[:, 0], np.isnan(values[:, 0]))
+            return amounts_of(columns_of(values), "regression")
+        return encode_labels(columns_of(values), "multilabel" if values.shape[1] > 1 else "multiclass", as_class=["-1"])
 
 
 def _features(files: Bundle, stem: str, nodes: int) -> Tensor | None:

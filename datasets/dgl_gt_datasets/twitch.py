@@ -9,9 +9,8 @@ from torch import Tensor
 
 from dgl_gt import Dataset
 from dgl_gt.graph.build import make_graph
-from dgl_gt_datasets.arrays import both_ways, check_range
+from dgl_gt_datasets.arrays import both_ways, check_range, class_indices, dataset_of
 from dgl_gt_datasets.downloads import fetch, locate
-from dgl_gt_datasets.labels import class_indices
 from dgl_gt_datasets.linkx_files import CITATION, published_splits, remote
 from dgl_gt_datasets.reading import reading
 
@@ -29,7 +28,8 @@ def load_twitch(language: str, name: str, root: Path, features: bool) -> Dataset
     nodes = len(mature)
     source, target = _read_edges(fetch(root, edges, lambda path: _read_edges(path, nodes)), nodes)
     x = _read_features(fetch(root, bags, lambda path: _read_features(path, nodes)), nodes) if features else None
-    return class_indices(mature, ("not mature", "mature")).dataset(
+    return dataset_of(
+        class_indices(mature, ("not mature", "mature")),
         name,
         make_graph(source, target, nodes),
         x,

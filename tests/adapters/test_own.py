@@ -5,7 +5,6 @@ import torch
 
 from dgl_gt import dgl
 from dgl_gt_datasets import from_graph
-from dgl_gt_datasets.labels import encode_labels
 
 SOURCE, TARGET, LABELS = [0, 1, 2], [1, 2, 1], [0, 1, 1, 0]
 NAN = float("nan")
@@ -107,9 +106,9 @@ def test_bad_input(graph, options, message):
     ],
 )
 def test_labels(labels, options, task, values, names):
-    encoded = encode_labels(labels, **options)
-    assert (encoded.task, encoded.names) == (task, names)
-    np.testing.assert_array_equal(encoded.values, values)
+    data = from_graph([], labels, **options)
+    assert (data.task, data.class_names) == (task, names)
+    np.testing.assert_array_equal(data.labels, values)
 
 
 @pytest.mark.parametrize(
@@ -117,18 +116,18 @@ def test_labels(labels, options, task, values, names):
     [
         (range(100), {}, "may be classes or amounts"),
         ([-3, 0, 3], {}, "may be classes or amounts"),
-        ([4, 4], {}, "two classes or more"),
+        ([4, 4], {}, "needs at least two"),
         ([], {}, "not empty"),
-        ([0.5, float("inf")], {}, "must be finite"),
-        ([0, 1, 2], {"task": "binary"}, "need two classes, got 3"),
-        (["a", "b"], {"task": "regression"}, "text labels"),
-        (["a", "c"], {"class_names": ("a", "b")}, "unknown class 'c'"),
-        ([[0, 2]], {"task": "multilabel"}, "from 0 to 1"),
+        ([0.5, float("inf")], {}, "no finite number"),
+        ([0, 1, 2], {"task": "binary"}, "needs exactly two"),
+        (["a", "b"], {"task": "regression"}, "no finite number in 2 of its rows, such as 'a'"),
+        (["a", "c"], {"class_names": ("a", "b")}, "unknown class .* such as 'c'"),
+        ([[0, 2]], {"task": "multilabel"}, "must be 0 or 1"),
     ],
 )
 def test_unclear_or_bad_labels(labels, options, message):
     with pytest.raises(ValueError, match=message):
-        encode_labels(labels, **options)
+        from_graph([], labels, **options)
 
 
 @pytest.mark.parametrize(
@@ -176,3 +175,18 @@ def test_the_callers_graph_can_still_lose_nodes():
     from_graph(graph, LABELS)
     graph.remove_nodes(0)
     assert graph.num_edges() == 2
+
+
+def test_a_users_own_data_stays_with_its_nodes_and_edges_but_labels_and_masks_do_not():
+    graphs = [dgl.graph((SOURCE, TARGET), num_nodes=4), dgl.graph(([1], [0]))]
+    for place, graph in enumerate(graphs):
+        rows = torch.arange(graph.num_nodes())
+        graph.ndata.update(position=rows + 10.0 * place, year=rows % 2, label=rows, train_mask=rows == 0)
+        graph.edata["ends"] = torch.stack([graph.ndata["position"][end] for end in graph.edges()], 1)
+    years = torch.cat([graph.ndata["year"] for graph in graphs])
+    joined = from_graph(graphs, years, level="node", directed=False).graph
+    assert {key: x.tolist() for key, x in joined.ndata.items()} == {"position": [0, 1, 2, 3, 10, 11]}
+    ends = torch.stack([joined.ndata["position"][end] for end in joined.edges()], 1)
+    assert ends.tolist() == [[0, 1], [1, 0], [1, 2], [2, 1], [11, 10], [10, 11]]
+    assert joined.edata["ends"].tolist() == [[0, 1], [0, 1], [1, 2], [2, 1], [11, 10], [11, 10]]
+    assert len(graphs[0].ndata) == 4

@@ -47,9 +47,9 @@ def test_several_label_columns_are_matched_by_name(read_nodes, fit_all):
         ({"label": [1, 2, 3]}, {"task": "binary"}, "needs exactly two"),
         ({"label": list(range(0, 300, 10))}, {}, "classes or amounts"),
         ({"label": [f"user {n}" for n in range(30)]}, {}, "does not look like classes"),
-        ({"label": ["Spam", "spam", "ham"]}, {}, "'Spam', 'spam', which may be one class"),
-        ({"label": ["1.5", "2.5", "about 3"]}, {}, "1 cell with no finite number, such as 'about 3'"),
-        ({"label": [0.0, 1.0, float("inf")]}, {}, "1 cell with no finite number, such as inf"),
+        ({"label": ["Spam", "spam", "ham"]}, {}, "'Spam', 'spam'., which may be one class"),
+        ({"label": ["1.5", "2.5", "about 3"]}, {}, "no finite number in 1 of its rows, such as 'about 3'"),
+        ({"label": [0.0, 1.0, float("inf")]}, {}, "no finite number in 1 of its rows, such as 'inf'"),
         ({"label": [0, 1]}, {"task": "clasification"}, "unknown task"),
         ({"label": [0, 1]}, {"metric": "rmse"}, "unknown binary metric"),
         ({"year": [0, 1]}, {"label": "yaer"}, "no column 'yaer'. Did you mean 'year'"),
@@ -78,7 +78,7 @@ def test_a_later_table_gets_the_training_classes(read_nodes, fit_all):
     assert (data.labels.tolist(), data.num_classes, data.task) == ([2, -1, 2, -1], 3, "multiclass")
     for columns in ({"other": [1]}, {"y": [None]}):
         assert later(columns).labels.tolist() == [-1]
-    with pytest.raises(ValueError, match="2 rows of a class that the model does not know, such as '4'"):
+    with pytest.raises(ValueError, match="unknown class in 2 of its rows, such as '4'"):
         later({"y": [4, 1, 5]})
     assert later({"y": [4]}, labels=False).labels.tolist() == [-1]
 

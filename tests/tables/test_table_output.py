@@ -9,32 +9,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dgl_gt_datasets.tables import check_output_path, write, write_predictions
+from dgl_gt_datasets.tables import check_output_path, write_predictions
 
 IDS = ["007", "7", "NA", "9007199254740993", 'a,"b"\t\n', "=1+1", "-5"]
 VECTORS = np.random.default_rng(0).normal(size=(7, 2)).astype(np.float32)
 COLUMNS = {"id": pl.Series(IDS), "prediction": np.arange(-3, 4), "embedding": VECTORS}
 
 
-@pytest.fixture(autouse=True)
-def blocks_of_three_rows(monkeypatch):
-    monkeypatch.setattr(write, "BLOCK_CELLS", 12)
-
-
 @pytest.mark.parametrize("name", ["p.csv", "p.csv.gz", "new/P.TSV", "p.tsv.gz"])
 def test_text_comes_back_unchanged_and_quoted(tmp_path, name):
-    steps = []
-    assert write_predictions(tmp_path / name, COLUMNS, on_rows=steps.append, escape_formulas=False) == []
+    assert write_predictions(tmp_path / name, COLUMNS, escape_formulas=False) == []
     with (gzip.open if name.endswith(".gz") else open)(tmp_path / name, "rt", newline="") as file:
         delimiter = "\t" if "tsv" in name.lower() else ","
         header, *rows = csv.reader(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)  # unquoted is a float
     assert header == ["id", "prediction", "embedding_0", "embedding_1"]
     assert [row[:2] for row in rows] == [[id, number] for id, number in zip(IDS, range(-3, 4), strict=True)]
     np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), VECTORS)
-    assert steps == [3, 3, 1]
 
 
-def test_formulas_are_escaped_and_counted_over_all_blocks(tmp_path):
+def test_formulas_are_escaped_and_counted(tmp_path):
     texts = ["@a", "-b", "+1", "-2.5", "c", "\t=d", "\uff1de"] * 2
     columns = {"=id": pl.Series(texts), "prediction": pl.Series(["=x"] * 14, dtype=pl.Categorical)}
     (note,) = write_predictions(tmp_path / "p.csv", columns)
@@ -68,12 +61,13 @@ def test_parquet_keeps_types(tmp_path, rows):
 
 
 @pytest.mark.parametrize("name", ["p.csv", "p.parquet"])
-def test_an_interrupted_write_keeps_the_old_file(save, tmp_path, name):
-    def interrupt(rows):
+def test_an_interrupted_write_keeps_the_old_file(save, tmp_path, name, monkeypatch):
+    def interrupt(descriptor):
         raise KeyboardInterrupt
 
+    monkeypatch.setattr("os.fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        write_predictions(save("old", name), COLUMNS, on_rows=interrupt, overwrite=True)
+        write_predictions(save("old", name), COLUMNS, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -2,10 +2,9 @@
 
 import polars as pl
 
-from dgl_gt_datasets.labels import MISSING_WORDS
+from dgl_gt.data.labels import MISSING_WORDS, TRUTH
 from dgl_gt_datasets.tables.names import count
 
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _EXPONENT = r"([eE][+-]?\d+)?$"
 _POINT_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?" + _EXPONENT  # 1,234.5
 _COMMA_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?" + _EXPONENT  # 1.234,5
@@ -78,7 +77,7 @@ def numbers(column: pl.Series, mark: str | None) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False)
     if mark in (".", None) and plain.null_count() == cells.null_count():
         return plain
-    bare = _bare(cells).str.to_lowercase().replace(_TRUTH)
+    bare = _bare(cells).str.to_lowercase().replace(TRUTH)
     unclear = bare.filter(bare.str.contains(_EITHER_STYLE) & (bare.str.contains(",") | (mark == "?")))
     if mark in ("?", None) and len(unclear):
         raise _unclear_mark(unclear)
@@ -122,7 +121,7 @@ def unread(column: pl.Series, values: pl.Series) -> pl.Series:
 def loose(cells: pl.Series) -> pl.Series:
     """Text on which other spellings of one value agree: ``1.0`` and ``1``, ``TRUE`` and ``true``."""
     cells = cells.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
-    return cells.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(_TRUTH)
+    return cells.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(TRUTH)
 
 
 def alike(names: pl.Series) -> list[str]:

@@ -65,15 +65,11 @@ class TableEncoding:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "TableEncoding":
         """The inverse of ``to_json``."""
-        fields = _with_tuples(saved)
-        if (found := fields.pop("format", None)) != _FORMAT:
+        import pydantic
+
+        if (found := saved.get("format")) != _FORMAT:
             raise ValueError(f"the table encoding has format {found!r}, not {_FORMAT}. Use the dgl-gt that saved it.")
         try:
-            columns = tuple(ColumnEncoding(**_with_tuples(column)) for column in fields.pop("columns"))
-            return cls(columns=columns, **fields)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise ValueError(f"the saved table encoding is damaged ({error}). Train the model again.") from error
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+            return pydantic.TypeAdapter(cls).validate_python(saved)
+        except pydantic.ValidationError as error:
+            raise ValueError(f"the saved table encoding is damaged. Train the model again. {error}") from error

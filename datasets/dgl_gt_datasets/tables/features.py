@@ -9,7 +9,7 @@ from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
 from dgl_gt_datasets.tables.fitting import fit_column, gives_away
 from dgl_gt_datasets.tables.names import count, listing
-from dgl_gt_datasets.tables.table import Table, join_blocks
+from dgl_gt_datasets.tables.table import Table
 
 BLOCK_ROWS = 1 << 14
 FIT_ROWS = 200_000
@@ -55,7 +55,7 @@ def fit_columns(
         block[ascending[slice(*ascending.searchsorted([span.start, span.stop]))] - span.start]
         for span, block in _blocks(table, names)
     ]
-    sample, order = join_blocks(picked), ascending.searchsorted(rows)
+    sample, order = pl.concat(picked), ascending.searchsorted(rows)
     columns = []
     for name in names:
         values = sample[name].gather(order)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from dgl_gt.features.scaling import moments
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
 from dgl_gt_datasets.tables.names import count, listing
@@ -76,20 +77,10 @@ def _mirrors(column: pl.Series, classes: np.ndarray) -> bool:
     return 1 < len(pairs) <= len(classes) // 2
 
 
-def _moments(values: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation of the finite values. The latter is exactly 0 if they are all equal."""
-    finite = values[np.isfinite(values)].astype(np.float64)
-    if not len(finite) or finite.min() == finite.max():
-        return float(finite[0]) if len(finite) else 0.0, 0.0
-    unit = np.abs(finite).max()  # keeps the squares in range
-    finite /= unit
-    return float(finite.mean() * unit), float(finite.std() * unit)
-
-
 def _fit_scalar(column: ColumnEncoding, values: pl.Series) -> Fitted:
     array = values.to_numpy()
     missing = int(np.isnan(array).sum())
-    mean, std = _moments(array)
+    (mean,), (std,) = (each.tolist() for each in moments(array[:, None]))
     if missing == len(array):
         return None, "is left out: it is empty in the training rows"
     if std == 0 and not missing and np.isfinite(array).all():
@@ -107,7 +98,7 @@ def _fit_list(column: pl.Series) -> Fitted:
         return None, "is left out: it holds no list of numbers in the training rows"
     width = int(np.bincount(lengths.filter(lengths > 0)).argmax())  # encoding reports the other lengths
     matrix = values.filter(lengths == width).list.to_array(width).to_numpy()
-    mean, std = zip(*map(_moments, matrix.T), strict=True)
+    mean, std = (tuple(each.tolist()) for each in moments(matrix))
     return ColumnEncoding(column.name, "list", mean, std, flags_missing=len(matrix) < len(column)), ""
 
 

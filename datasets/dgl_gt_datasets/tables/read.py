@@ -11,13 +11,14 @@ import torch
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt.data.dataset import Level, Metric, Task
+from dgl_gt.data.labels import encode_labels, spellings
 from dgl_gt.tasks.metrics import default_metric
-from dgl_gt_datasets.labels import spellings
+from dgl_gt_datasets.arrays import dataset_of
 from dgl_gt_datasets.tables import cells, targets
 from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.ids import Nodes
 from dgl_gt_datasets.tables.names import count, listing
-from dgl_gt_datasets.tables.roles import assign_roles
+from dgl_gt_datasets.tables.roles import Roles, assign_roles, several
 from dgl_gt_datasets.tables.structure import read_graph
 from dgl_gt_datasets.tables.table import Source, TextTable, open_table, reading
 from dgl_gt_datasets.tables.tables import Tables
@@ -60,7 +61,7 @@ def read_tables(
         decimal: "." or ",". By default the one that the numbers in use show.
         features: with False, no column is a feature.
         for_prediction: read for a trained model, as ``TableEncoding.read_options`` asks. The label and split
-            columns may then be absent or hold one class, and edges have weights only if ``weight`` is given.
+            columns may then be absent, only ``encode`` gives labels, and edges have weights only with ``weight``.
         conventions: how the training tables were read, as ``read_options`` holds it. Options come before it.
     """
     if edges is None:
@@ -68,24 +69,11 @@ def read_tables(
     if task is not None:
         check_choice("task", task, get_args(Task))
     check_choice("decimal mark", decimal or ".", (".", ","))
-    unlabelled, as_class = spellings(unlabelled), spellings(as_class)
     table = None if nodes is None else open_table(nodes, "node", [id])
     edge_table = open_table(edges, "edge", [source, target])
     strict = not for_prediction
-    roles, notes = assign_roles(
-        table,
-        edge_table,
-        id=id,
-        source=source,
-        target=target,
-        label=label,
-        weight=weight,
-        split=split,
-        graph_id=graph_id,
-        ignore=ignore,
-        categorical=categorical,
-        strict=strict,
-    )
+    asked = Roles(source, target, weight, graph_id, several(ignore), id, graph_id, several(label), split)
+    roles, notes = assign_roles(table, edge_table, replace(asked, categorical=several(categorical)), strict)
     roles = roles if features else replace(roles, features=())
     with reading("the tables"):
         if isinstance(table, TextTable):
@@ -102,15 +90,15 @@ def read_tables(
         graph, directed, order, graph_notes = read_graph(table, edge_table, roles, undirected)
         row_ids, columns = order.row_ids, []
         if table and (names := [*roles.labels, *filter(None, [roles.split])]):
-            columns = table.read(names).get_columns()
-            columns = [targets.without(each, unlabelled) if each.name in roles.labels else each for each in columns]
-            columns = [_per_prediction(column, order) for column in columns]
-        label_columns = columns[: len(roles.labels)]
+            columns = [_per_prediction(column, order) for column in table.read(names)]
+        mark = table.mark if table else None
+        label_columns = [targets.label_column(each, mark).without(unlabelled) for each in columns[: len(roles.labels)]]
         labels = targets.unlabelled(len(row_ids), task)
         class_values: tuple[ClassValue, ...] = ()
-        if table and label_columns:
-            labels, class_values, label_notes = targets.read_labels(label_columns, table.mark, task, as_class, strict)
-            notes = label_notes + notes
+        if label_columns and strict:
+            labels = encode_labels(label_columns, task, spellings(as_class))
+            class_values = targets.class_values(columns[0], labels)
+            notes = [targets.summary(labels, inferred=not task), *labels.notes, *notes]
         splits = []
         if roles.split:
             parts, note = targets.read_split(columns[-1])
@@ -118,7 +106,9 @@ def read_tables(
 
     level: Level = "node" if graph_id is None else "graph"
     metric = metric or default_metric(labels.task, labels.values)
-    skeleton = labels.dataset("tables", graph, None, directed=directed, level=level, metric=metric, splits=splits)
+    skeleton = dataset_of(
+        labels, "tables", graph, None, directed=directed, level=level, metric=metric, splits=tuple(splits)
+    )
     options = {
         "id": roles.id or id,
         "source": roles.source,
@@ -130,7 +120,7 @@ def read_tables(
         "task": skeleton.task,
         "undirected": not directed,
         "ignore": list(roles.ignored),
-        "unlabelled": unlabelled,
+        "unlabelled": spellings(unlabelled),
         "for_prediction": True,
         "conventions": found,
     }

@@ -27,41 +27,32 @@ class Roles:
     categorical: tuple[str, ...] = ()
 
 
-def _several(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+def several(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    """No name, one or several."""
+    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-def assign_roles(
-    nodes: Table | None,
-    edges: Table,
-    *,
-    id: str,
-    source: str,
-    target: str,
-    label: str | Sequence[str] | None,
-    weight: str | None,
-    split: str | None,
-    graph_id: str | None,
-    ignore: Sequence[str],
-    categorical: Sequence[str],
-    strict: bool,
-) -> tuple[Roles, list[str]]:
-    """The roles, and notes. Without ``strict``, the columns that only training needs may be absent."""
+def assign_roles(nodes: Table | None, edges: Table, asked: Roles, strict: bool) -> tuple[Roles, list[str]]:
+    """The roles that were asked for as the tables spell them, with the defaults filled in, and notes.
+
+    Without ``strict``, the columns that only training needs may be absent.
+    """
+    graph_id, weight, label, split = asked.graph, asked.weight, asked.labels, asked.split
     tables = [table for table in (nodes, edges) if table]
-    ignored = {found for name in _several(ignore) for table in tables if (found := table.find(name))}
-    for name in _several(ignore) if strict else ():
+    ignored = {found for name in asked.ignored for table in tables if (found := table.find(name))}
+    for name in asked.ignored if strict else ():
         if not any(table.find(name) for table in tables):
             raise missing_column(name, tables[0].names, tables[0].where, "Correct the `ignore` option.")
 
     def named(table: Table, names: str | Sequence[str] | None, option: str) -> list[str]:
         if strict:
-            return [table.require(name, option) for name in _several(names)]
-        return [found for name in _several(names) if (found := table.find(name)) and found not in ignored]
+            return [table.require(name, option) for name in several(names)]
+        return [found for name in several(names) if (found := table.find(name)) and found not in ignored]
 
     def by_default(table: Table, name: str) -> list[str]:
-        return [found for found in _several(table.find(name)) if found not in ignored]
+        return [found for found in several(table.find(name)) if found not in ignored]
 
-    source, target = edges.require(source, "source"), edges.require(target, "target")
+    source, target = edges.require(asked.source, "source"), edges.require(asked.target, "target")
     if weight:
         weight = edges.require(weight, "weight")
     elif strict:
@@ -74,18 +65,18 @@ def assign_roles(
         notes.append(f"Not used from the edge table: {listing(unused)}.")
     roles = Roles(source, target, weight, edge_graph, tuple(sorted(ignored)))
     if nodes is None:
-        if strict and (label or split or categorical):
+        if strict and (label or split or asked.categorical):
             raise ValueError("`label`, `split` and `categorical` name columns of the node table, but none was given.")
         return roles, notes
 
-    id, graph = nodes.require(id, "id"), None if graph_id is None else nodes.require(graph_id, "graph_id")
+    id, graph = nodes.require(asked.id or "id", "id"), None if graph_id is None else nodes.require(graph_id, "graph_id")
     labels = named(nodes, label, "label") if label else by_default(nodes, "label")
-    if len(labels) < len(_several(label)):
+    if len(labels) < len(label):
         labels = []  # some of a model's targets are not enough to score it
     splits = named(nodes, split, "split") if split else by_default(nodes, "split")
-    used = [id, *_several(graph), *labels, *splits]
+    used = [id, *several(graph), *labels, *splits]
     check_distinct(used, f"the choice of columns in {nodes.where}")
-    forced = named(nodes, categorical, "categorical")
+    forced = named(nodes, asked.categorical, "categorical")
     features = []
     for name in nodes.names:
         if name in used or name in ignored:

@@ -5,6 +5,8 @@ import polars as pl
 
 from dgl_gt import DGLGraph
 from dgl_gt.graph.build import make_graph
+from dgl_gt.graph.merge import merge_edges
+from dgl_gt_datasets.arrays import is_symmetric, symmetrised
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.ids import Nodes, comparable, identities, keys_of
 from dgl_gt_datasets.tables.names import count
@@ -27,16 +29,17 @@ def read_graph(
     u, v = _ends(nodes, sources[1], targets[1], edges.where)
     del sources, targets
     size, listed = len(nodes.rows), len(u)
-    codes, weights = _distinct(u * size + v, _weights(edges, roles.weight) if roles.weight else None)
-    del u, v
+    u, v, weights = merge_edges(u, v, _weights(edges, roles.weight) if roles.weight else None)
     notes = _suspect_ids(nodes)
-    if listed > len(codes):
+    if listed > len(u):
         kept = "" if weights is None else ", keeping the largest weight"
-        notes.append(f"Merged {count(listed - len(codes), 'repeated edge')}{kept}.")
-    codes, weights, directed = _directions(codes, weights, size, undirected)
-    notes += ["The edges are not symmetric, so the graph is directed. Otherwise set `undirected`."] * directed
+        notes.append(f"Merged {count(listed - len(u), 'repeated edge')}{kept}.")
+    if undirected:
+        u, v, weights = symmetrised(u, v, weights)
     sizes = np.bincount(nodes.owners) if "graph" in nodes.index.columns else None
-    graph = make_graph(*np.divmod(codes, size), size, sizes=sizes, weights=weights, keys=keys_of(nodes.index["id"]))
+    graph = make_graph(u, v, size, sizes=sizes, weights=weights, keys=keys_of(nodes.index["id"]))
+    if directed := not (undirected or is_symmetric(graph)):
+        notes.append("The edges are not symmetric, so the graph is directed. Otherwise set `undirected`.")
     return graph, directed, nodes, notes
 
 
@@ -73,18 +76,6 @@ def _weights(edges: Table, name: str) -> np.ndarray:
     return weights
 
 
-def _directions(
-    codes: np.ndarray, weights: np.ndarray | None, size: int, undirected: bool
-) -> tuple[np.ndarray, np.ndarray | None, bool]:
-    """The edges ``source * size + target`` to store, their weights, and whether they are directed."""
-    back = codes % size * size + codes // size
-    if undirected:
-        return *_distinct(np.concatenate([codes, back]), None if weights is None else np.tile(weights, 2)), False
-    back, back_weights = _distinct(back, weights)
-    same_weights = weights is None or back_weights is None or np.array_equal(weights, back_weights)
-    return codes, weights, not (same_weights and np.array_equal(codes, back))
-
-
 def _ends(nodes: Nodes, sources: pl.DataFrame, targets: pl.DataFrame, where: str) -> tuple[np.ndarray, np.ndarray]:
     """The source and target node of each edge."""
 
@@ -105,15 +96,3 @@ def _ends(nodes: Nodes, sources: pl.DataFrame, targets: pl.DataFrame, where: str
             "Correct the graph ids, or remove the edges."
         )
     return u, v
-
-
-def _distinct(codes: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Sorted distinct codes, each with its largest weight."""
-    if weights is None:
-        codes.sort()
-    else:
-        order = codes.argsort()
-        codes, weights = codes[order], weights[order]
-    first = np.ones(len(codes), bool)
-    first[1:] = codes[1:] != codes[:-1]
-    return codes[first], None if weights is None else np.maximum.reduceat(weights, np.flatnonzero(first))

@@ -1,14 +1,16 @@
 """One table, wherever it lies: a text file, Parquet files or a data frame. Parquet stays on disk until asked for."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
-from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from dgl_gt_datasets.tables import cells
@@ -35,24 +37,23 @@ def reading(where: str) -> Iterator[None]:
 
 
 class Table:
-    """Named columns, read whole or in blocks of rows.
+    """Named columns in memory, read whole or in blocks of rows.
 
     Attributes:
         where: what messages call the table.
         mark: the decimal mark of its text, if known.
     """
 
-    where: str
-    names: list[str]
-    mark: str | None = None
+    def __init__(self, frame: pl.DataFrame, where: str, mark: str | None = None) -> None:
+        self.frame, self.names, self.where, self.mark = frame, frame.columns, where, mark
 
     def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
         """These columns, at most ``rows`` rows at a time, in the table's order."""
-        raise NotImplementedError
+        return self.read(names).iter_slices(rows)
 
     def read(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns, whole."""
-        raise NotImplementedError
+        return pl.DataFrame([self.frame[name] for name in names])
 
     def settle_mark(self, names: Sequence[str], given: str | None) -> None:
         """Set ``mark`` from these columns alone, unless it is given."""
@@ -74,20 +75,7 @@ class Table:
         return found
 
 
-class FrameTable(Table):
-    """A table in memory."""
-
-    def __init__(self, frame: pl.DataFrame, where: str, mark: str | None = None) -> None:
-        self.frame, self.names, self.where, self.mark = frame, frame.columns, where, mark
-
-    def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        return self.read(names).iter_slices(rows)
-
-    def read(self, names: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame([self.frame[name] for name in names])
-
-
-class TextTable(FrameTable):
+class TextTable(Table):
     """A CSV or TSV file, with every cell as it was written."""
 
     def __init__(self, path: Path, required: Sequence[str], where: str) -> None:
@@ -119,55 +107,46 @@ class ParquetTable(Table):
     """A Parquet file or a folder of parts. Arrow streams it, in little memory however large its row groups are."""
 
     def __init__(self, path: Path, where: str) -> None:
-        self.path, self.where = path, where
-        self.parts = _parts(path, where) if path.is_dir() else [path]
-        self.stamps = [_stamp(part) for part in self.parts]
-        self.names, *others = (self._names(part) for part in self.parts)
-        check_names(self.names, where)
-        for part, names in zip(self.parts[1:], others, strict=True):
-            if differing := sorted(set(names) ^ set(self.names)):
+        parts = _parts(path, where) if path.is_dir() else [path]
+        self.where, self.mark, self.stamps = where, None, {part: _stamp(part) for part in parts}
+        first, *others = schemas = [pq.read_schema(part) for part in parts]
+        check_names(first.names, where)
+        for part, schema in zip(parts[1:], others, strict=True):
+            if differing := sorted(set(schema.names) ^ set(first.names)):
                 raise ValueError(
-                    f"the parts of {where} differ: only one of {self.parts[0].name} and {part.name} has "
+                    f"the parts of {where} differ: only one of {parts[0].name} and {part.name} has "
                     f"{listing(differing)}. Keep one table a folder."
                 )
-
-    def _names(self, part: Path) -> list[str]:
-        with reading(str(part)):
-            schema = pq.read_schema(part)
-        return schema.names + list(self._implied(part, schema, 0))
-
-    def _implied(self, part: Path, schema: pa.Schema, first_row: int) -> dict[str, pl.Expr]:
-        """The columns that a part does not store: folders such as ``split=train/``, and pandas' evenly spaced index."""
-        implied = {}
-        for name, equals, value in (folder.partition("=") for folder in part.relative_to(self.path).parts[:-1]):
-            if equals:
-                implied[name] = pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pl.String)
-        for index in (schema.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, dict) and index["name"] and len(self.parts) == 1:
-                implied[str(index["name"])] = index["start"] + index["step"] * (first_row + pl.int_range(pl.len()))
-        return {name: column for name, column in implied.items() if name not in schema.names}
+        # Folders such as zip=02134/ give columns of text, and parts may differ in a column's type.
+        folders = [name.partition("=") for name in parts[0].relative_to(path).parts[:-1]]
+        keys = pa.schema((name, pa.string()) for name, equals, _ in folders if equals and name not in first.names)
+        schema = pl.concat([pl.DataFrame(each.empty_table()) for each in schemas], how="diagonal_relaxed").to_arrow()
+        self.dataset = ds.dataset(
+            [part.as_posix() for part in parts],
+            pa.unify_schemas([schema.schema if others else first, keys]),
+            ds.ParquetFileFormat(pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 16),
+            partitioning=ds.HivePartitioning(keys),
+            partition_base_dir=path.as_posix(),
+        )
+        indexes = [] if others else (first.pandas_metadata or {}).get("index_columns", [])
+        # pandas stores an evenly spaced index as its start and step alone.
+        self.ranges = {str(each["name"]): each for each in indexes if isinstance(each, dict) and each["name"]}
+        self.names = list(dict.fromkeys([*self.dataset.schema.names, *self.ranges]))
 
     def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        for part, stamp in zip(self.parts, self.stamps, strict=True):
-            with reading(self.where), pq.ParquetFile(part, buffer_size=1 << 16, pre_buffer=False) as file:
-                if _stamp(part) != stamp:
-                    raise ValueError(f"{part} changed while it was in use. Read the tables again.")
-                schema = file.schema_arrow
-                stored = sorted(set(names) & set(schema.names)) or schema.names[:1]
-                batches = file.iter_batches(rows, columns=stored) if file.metadata.num_rows else [schema.empty_table()]
-                start = 0
-                for batch in batches:
-                    block = pl.DataFrame(batch).with_columns(**self._implied(part, schema, start))
-                    start += len(block)
-                    yield pl.DataFrame([block[name] for name in names])
+        stored, start = [name for name in self.dataset.schema.names if name in names], 0
+        with reading(self.where):
+            if changed := [part for part, stamp in self.stamps.items() if _stamp(part) != stamp]:
+                raise ValueError(f"{changed[0]} changed while it was in use. Read the tables again.")
+            fields = {name: ds.field(name) for name in stored or self.dataset.schema.names[:1]}
+            scanner = self.dataset.scanner(fields, batch_size=rows, batch_readahead=0, fragment_readahead=0)
+            for batch in itertools.chain([scanner.projected_schema.empty_table()], scanner.to_batches()):
+                block, places = pl.DataFrame(batch), np.arange(start, start := start + len(batch), dtype=np.int64)
+                implied = {name: index["start"] + index["step"] * places for name, index in self.ranges.items()}
+                yield pl.DataFrame({name: block[name] if name in stored else implied[name] for name in names})
 
     def read(self, names: Sequence[str]) -> pl.DataFrame:
-        return join_blocks(list(self.blocks(names, 1 << 20)))
-
-
-def join_blocks(blocks: list[pl.DataFrame]) -> pl.DataFrame:
-    """Blocks end to end. Parts may differ in a column's type, as when one of them has missing values."""
-    return pl.concat([block for block in blocks if len(block)] or blocks[:1], how="vertical_relaxed")
+        return pl.concat(self.blocks(names, 1 << 20))
 
 
 def _stamp(part: Path) -> tuple[int, int]:
@@ -204,9 +183,9 @@ def open_table(source: Source, role: str, required: Sequence[str]) -> Table:
     with reading(where):
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
             check_names(source.collect_schema().names(), where)
-            return FrameTable(source.lazy().collect(), where)
+            return Table(source.lazy().collect(), where)
         if not hasattr(source, "reset_index") or not hasattr(source, "columns"):
             raise ValueError(f"{where} must be a path, or a pandas or polars frame, got {type(source).__name__}.")
         check_names([str(name) for name in source.columns], where)
         levels = [name for name in source.index.names if name is not None and name not in source.columns]
-        return FrameTable(pl.from_pandas(source.reset_index(levels) if levels else source), where)
+        return Table(pl.from_pandas(source.reset_index(levels) if levels else source), where)

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from dgl_gt.data.dataset import Dataset
+from dgl_gt.data.labels import LabelColumn, amounts_of, classes_of
 from dgl_gt_datasets.tables import targets
 from dgl_gt_datasets.tables.encoding import ClassValue, ColumnEncoding, TableEncoding
 from dgl_gt_datasets.tables.features import encode_columns, fit_columns
 from dgl_gt_datasets.tables.ids import Nodes, keys_of
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.roles import Roles
-from dgl_gt_datasets.tables.table import FrameTable, Table, reading
+from dgl_gt_datasets.tables.table import Table, reading
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +43,7 @@ class Tables:
     _table: Table | None
     _roles: Roles
     _nodes: Nodes
-    _labels: list[pl.Series]
+    _labels: list[LabelColumn]
     _class_values: tuple[ClassValue, ...]
     _read_options: dict[str, Any]
 
@@ -70,15 +71,15 @@ class Tables:
         """
         if encoding is None:
             raise ValueError("the model was not trained on tables, so its features have no column names to match.")
-        mark, names = self._table.mark if self._table else None, encoding.class_names
+        names = encoding.class_names
         if not (labels and self._labels):
             known = targets.unlabelled(len(self.row_ids), encoding.task, names)
         elif len(self._labels) != (expected := 1 if encoding.task in ("binary", "multiclass") else len(names)):
             raise ValueError(f"the model needs {count(expected, 'label column')}, got {listing(self._roles.labels)}.")
         elif encoding.task in ("binary", "multiclass"):
-            known = targets.classes(self._labels[0], names)
+            known = classes_of(self._labels[0], names)
         else:
-            known = targets.amounts(self._in_order(names), mark, encoding.task)
+            known = amounts_of(self._in_order(names), encoding.task)
         data = replace(
             self.skeleton,
             labels=known.values,
@@ -102,7 +103,7 @@ class Tables:
         if (table := self._table) is None:
             return self
         columns = table.read([*self._roles.features, *self._roles.labels])
-        return replace(self, _table=FrameTable(columns, table.where, table.mark))
+        return replace(self, _table=Table(columns, table.where, table.mark))
 
     def feature_texts(self) -> Iterator[str]:
         """Everything that the features depend on, as pieces of text to hash."""
@@ -113,7 +114,7 @@ class Tables:
                 for block in column.gather(self._nodes.rows).to_frame().iter_slices(1 << 16):
                     yield repr(block.to_series().to_list())
 
-    def _in_order(self, names: Sequence[str]) -> list[pl.Series]:
+    def _in_order(self, names: Sequence[str]) -> list[LabelColumn]:
         """The label columns, matched by name if they have these names."""
         by_name = {column.name: column for column in self._labels}
         found = [self._table.find(name) for name in names] if self._table else []

@@ -5,19 +5,19 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from dgl_gt._runtime.files import atomic_path
 from dgl_gt_datasets.tables.names import check_distinct, count
 
-BLOCK_CELLS = 1 << 22
 _SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
 _FORMULA = r"^\s*[=+@\-\x{FF1D}\x{FF0B}\x{FF20}\x{FF0D}]"  # some spreadsheets run the full-width signs too
+_NUMBER = r"^[+-]?\d*\.?\d+([eE][+-]?\d+)?$"
 _WRITTEN = re.compile(r"(?s)(prediction|probability|embedding|label)(_.*)?|id|type|split|source|target|score|rank")
 
 Columns = Mapping[str, pl.Series | np.ndarray]
@@ -51,6 +51,10 @@ def check_output_path(
     return target
 
 
+def _open(path: Path, mode: str) -> Any:
+    return gzip.open(path, mode, compresslevel=3) if path.suffix.lower() == ".gz" else path.open(mode)
+
+
 def _separator(path: Path) -> str:
     return "\t" if path.name.lower().removesuffix(".gz").endswith(".tsv") else ","
 
@@ -59,60 +63,45 @@ def _holds_predictions(path: Path) -> bool:
     """Whether a file has a column of results, and no column that someone else must have added."""
     try:
         if path.suffix.lower() == ".parquet":
-            names = pq.read_schema(path).names
+            names = pl.scan_parquet(path, glob=False).collect_schema().names()
         else:
-            with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8") as file:
-                names = next(csv.reader(file, delimiter=_separator(path)), [])
-    except (ValueError, OSError, EOFError, csv.Error, zlib.error):
+            with _open(path, "rb") as file:
+                names = next(csv.reader(map(bytes.decode, file), delimiter=_separator(path)), [])
+    except (ValueError, OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError):
         return False
     is_result = any(name.startswith("prediction") for name in names) or {"source", "target", "score"} <= set(names)
     return is_result and all(map(_WRITTEN.fullmatch, names))
 
 
 def write_predictions(
-    path: str | os.PathLike[str],
-    columns: Columns,
-    *,
-    on_rows: Callable[[int], object] | None = None,
-    overwrite: bool = False,
-    escape_formulas: bool = True,
+    path: str | os.PathLike[str], columns: Columns, *, overwrite: bool = False, escape_formulas: bool = True
 ) -> list[str]:
     """Write columns of one length, atomically, and return notes for the user.
 
     Args:
         columns: a 2-D array becomes a list column in Parquet, and ``name_0``, ``name_1``, ... in a text file.
-        on_rows: called with the number of rows in each block once it is written.
         overwrite: replace a file even if it is not a table of predictions.
         escape_formulas: in a text file, put ``'`` before values and column names that a spreadsheet would run as a
             formula. A note counts them.
     """
     target = check_output_path(path, overwrite=overwrite)
-    lengths = {name: len(values) for name, values in columns.items()}
-    if len(set(lengths.values())) != 1 or any(len(values.shape) > 2 for values in columns.values()):
-        shapes = {name: values.shape for name, values in columns.items()}
+    shapes = {name: values.shape for name, values in columns.items()}
+    if len({shape[0] for shape in shapes.values()}) != 1 or max(map(len, shapes.values())) > 2:
         raise ValueError(f"the columns must be vectors or matrices with one number of rows, got {shapes}.")
-    name = target.name.lower()
-    blocks = _blocks(columns, flat=not name.endswith(".parquet"), on_rows=on_rows)
+    is_text = target.suffix.lower() != ".parquet"
+    parts = [part for name, values in columns.items() for part in _series(name, values, flat=is_text)]
+    check_distinct([part.name for part in parts], "the output")
+    frame, notes = _without_formulas(parts) if is_text and escape_formulas else (pl.DataFrame(parts), [])
     try:
         with atomic_path(target) as temporary:
-            if name.endswith(".parquet"):
-                _write_parquet(temporary, blocks)
-                return []
-            return _write_text(temporary, blocks, _separator(target), escape_formulas)
+            if is_text:
+                with _open(temporary, "wb") as file:
+                    frame.write_csv(file, separator=_separator(target), quote_style="non_numeric")
+            else:
+                frame.write_parquet(temporary)
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"cannot write {target}: {error}. Pass columns of numbers or text.") from error
-
-
-def _blocks(columns: Columns, flat: bool, on_rows: Callable[[int], object] | None) -> Iterator[pl.DataFrame]:
-    """At least one block, so that a table without rows has its header."""
-    rows = len(next(iter(columns.values())))
-    step = max(1, BLOCK_CELLS // sum(int(np.prod(values.shape[1:])) for values in columns.values()))
-    for start in range(0, max(rows, 1), step):
-        parts = [part for name, values in columns.items() for part in _series(name, values[start : start + step], flat)]
-        check_distinct([part.name for part in parts], "the output")
-        yield pl.DataFrame(parts)
-        if on_rows:
-            on_rows(len(parts[0]))
+    return notes
 
 
 def _series(name: str, values: pl.Series | np.ndarray, flat: bool) -> list[pl.Series]:
@@ -123,36 +112,20 @@ def _series(name: str, values: pl.Series | np.ndarray, flat: bool) -> list[pl.Se
     return [pl.Series(name, np.ravel(values)).reshape(values.shape).arr.to_list()]
 
 
-def _write_parquet(path: Path, blocks: Iterator[pl.DataFrame]) -> None:
-    first = next(blocks).to_arrow()
-    with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
-        writer.write_table(first)
-        for block in blocks:
-            writer.write_table(block.to_arrow())
-
-
-def _write_text(path: Path, blocks: Iterator[pl.DataFrame], separator: str, escape: bool) -> list[str]:
-    changed, example = 0, None
+def _without_formulas(columns: list[pl.Series]) -> tuple[pl.DataFrame, list[str]]:
+    """The columns as a frame in which no text, nor any name, starts like a formula, and a note if one did."""
+    changed: list[str] = []
 
     def escaped(text: pl.Series) -> pl.Series:
-        nonlocal changed, example
-        is_number = text.str.contains(r"^[+-]?\d*\.?\d+([eE][+-]?\d+)?$")
-        if not escape or not (risky := (text.str.contains(_FORMULA) & ~is_number).fill_null(False)).any():
-            return text
-        changed, example = changed + int(risky.sum()), example or text.filter(risky)[0]
+        risky = (text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).fill_null(False)
+        changed.extend(text.filter(risky))
         return ("'" + text).zip_with(risky, text).alias(text.name)
 
-    with path.open("wb") as file:
-        for index, block in enumerate(blocks):
-            texts = block.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-            block = block.with_columns(escaped(text) for text in texts)
-            if index == 0:
-                block.columns = escaped(pl.Series(block.columns)).to_list()
-            data = block.write_csv(separator=separator, include_header=index == 0, quote_style="non_numeric").encode()
-            file.write(gzip.compress(data, 3, mtime=0) if path.suffix.lower() == ".gz" else data)
-    if not changed:
-        return []
-    return [
-        f"Put ' before {count(changed, 'cell')} that a spreadsheet would run as a formula, such as {example!r}. "
+    frame = pl.DataFrame(columns)
+    frame = frame.with_columns(map(escaped, frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))))
+    frame.columns = escaped(pl.Series(frame.columns)).to_list()
+    return frame, [
+        f"Put ' before {count(len(changed), 'cell')} that a spreadsheet would run as a formula, such as {example!r}. "
         "For exact text, write Parquet or pass --no-escape-formulas (escape_formulas=False)."
+        for example in changed[:1]
     ]

@@ -130,7 +130,7 @@ def random_qkv(adjacency, heads, head_dim, dtype=torch.float32):
 def test_attention_matches_dense_softmax(heads, head_dim, dtype, options):
     adjacency = hub_graph()
     assert len(partition.partition(csr(adjacency)[0]).hubs) and len(partition.partition(csr(adjacency.T)[0]).hubs)
-    check_attention(adjacency, *random_qkv(adjacency, heads, head_dim, dtype), *Scoring(*options))
+    check_attention(adjacency, *random_qkv(adjacency, heads, head_dim, dtype), **options)
 
 
 def test_hubs_of_more_slots_than_one_merge_step():

@@ -192,7 +192,7 @@ def _select(q: Tensor, scoring: Scoring) -> _Kernels:
 def _arguments(q: Tensor, pattern: Csr, scoring: Scoring) -> tuple[object, ...]:
     """What every kernel takes first: the rows of each thread, the pattern, the options and each thread's scratch."""
     starts, kinds = pattern.indptr.numpy(), _NO_KINDS if pattern.kinds is None else pattern.kinds.numpy()
-    bounds = split_evenly(starts + np.arange(0, _ROW_COST * len(starts), _ROW_COST, np.int64), thread_count())
+    bounds = split_evenly(starts + np.arange(0, _ROW_COST * len(starts), _ROW_COST, dtype=np.int64), thread_count())
     kind_scale = ABSENT if scoring.kind_scale is None else matrix(scoring.kind_scale)
     options = kind_scale, scoring.clamp, int(scoring.seed), *dropout_constants(scoring.dropout)
     scratch = np.empty((thread_count(), _RUN, 2 * _group(*q.shape[1:])), np.float32)

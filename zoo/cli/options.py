@@ -1,10 +1,10 @@
 """Options that several commands share."""
 
-import contextlib
-import json
 from typing import Annotated, Any
 
 from typer import Option
+
+from zoo.runs.source import assigned as assigned
 
 Protocol = Annotated[str | None, Option(help="paper (each part its own graph) or full (score on the whole graph).")]
 Sampler = Annotated[str | None, Option(help="uniform, stratified, random-walk, stratified-walk or auto.")]
@@ -26,23 +26,6 @@ MaxHours = Annotated[float | None, Option(help="Refuse attention that would take
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user has set."""
     return {name: value for name, value in options.items() if value is not None}
-
-
-def assigned(assignments: list[str] | None, *reserved: str) -> dict[str, Any]:
-    """``key=value`` pairs. A value is a number, ``true``, ``false``, ``none`` or a JSON list, and otherwise text."""
-    options: dict[str, Any] = {}
-    for assignment in assignments or ():
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (name and equals):
-            raise ValueError(f"expected key=value, such as hidden=128, got {assignment!r}.")
-        if name in reserved:
-            raise ValueError(f"{name} cannot be set as key=value. See the command's own options with --help.")
-        value: Any = text
-        for read in (float, json.loads):
-            with contextlib.suppress(ValueError):
-                value = read(text)
-        options[name.replace("-", "_")] = {"none": None, "true": True, "false": False}.get(text.lower(), value)
-    return options
 
 
 def import_models(module: str | None) -> None:

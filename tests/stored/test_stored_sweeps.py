@@ -14,7 +14,7 @@ VERSION_1 = Path(__file__).parent / "version-1"
 
 def test_a_sweep_folder_is_reused_whole(tmp_path, monkeypatch):
     folder = shutil.copytree(VERSION_1 / "sweep", tmp_path / "sweep")
-    monkeypatch.setattr("zoo.sweeps.driver.run_locally", lambda *_: pytest.fail("a stored run was trained again"))
+    monkeypatch.setattr("zoo.sweeps.driver.open_runner", lambda *_: pytest.fail("a stored run was trained again"))
     tables = datasets.read_tables(VERSION_1 / "nodes.csv", VERSION_1 / "edges.csv")
     grid = {"train_fractions": [1], "test_fractions": [0.5, 1], "seeds": [0], "baseline": False}
     rows = zoo.sweep(tables, ["gcn"], **grid, epochs=3, hidden=4, out=folder).rows

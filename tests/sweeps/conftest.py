@@ -6,6 +6,8 @@ import pytest
 
 import dgl_gt_datasets as datasets
 from zoo.models import registry
+from zoo.sweeps.plan.grid import Grid
+from zoo.sweeps.plan.request import Request
 
 TROUBLE = '''
 import os
@@ -58,6 +60,16 @@ def own_registry(monkeypatch):
 def sphere():
     """Parts of 200, 100 and 100 nodes."""
     return datasets.load("sphere", num_nodes=400)
+
+
+@pytest.fixture(scope="session")
+def plan():
+    def make(data, models, preset=None, model_options=None, **options):
+        axes = {"seeds": [0], "train_fractions": [1], "test_fractions": [1], "baseline": False, "margin": 0}
+        request = Request(models=models, preset=preset, options=options, model_options=model_options or {}, **axes)
+        return Grid(data, request)
+
+    return make
 
 
 @pytest.fixture

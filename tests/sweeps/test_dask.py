@@ -27,7 +27,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 
 @pytest.fixture
-def cluster(tmp_path, wait_until):
+def cluster(request, tmp_path, wait_until):
     """A scheduler's address, and two worker processes in a folder of their own."""
     (home := tmp_path / "cluster").mkdir()
     with contextlib.ExitStack() as stack:
@@ -42,12 +42,12 @@ def cluster(tmp_path, wait_until):
         start("scheduler", "--port", "0", "--scheduler-file", file := home / "scheduler.json")
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         address = json.loads(file.read_text())["address"]
-        options = "--no-nanny", "--nthreads", "1", "--local-directory", home
+        options = getattr(request, "param", "--no-nanny"), "--nthreads", "1", "--local-directory", home
         yield address, [start("worker", address, *options) for _ in range(2)]
 
 
 def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait_until, is_gone, monkeypatch):
-    monkeypatch.setattr("zoo.sweeps.cluster._CHUNK_BYTES", 5000)
+    monkeypatch.setattr("zoo.sweeps.execute.cluster._CHUNK_BYTES", 5000)
     (address, workers), gate = cluster, tmp_path / "gate"
     own = {"how": "wait", "nodes": 200, "gate": str(gate)}
     grid = {"seeds": [0], "train_fractions": [0.2, 1], "test_fractions": [0.5, 1], "epochs": 3, "hidden": 8, **own}
@@ -64,7 +64,7 @@ def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait
         rows = zoo.sweep(sphere, ["trouble"], module=trouble, scheduler=client, out=tmp_path / "out", **grid).rows
         killing.result()
     (survivor,) = (worker for worker in workers if worker.poll() is None)
-    assert not psutil.Process(survivor.pid).children()
+    assert not [child for child in psutil.Process(survivor.pid).children() if "popen_loky" in str(child.cmdline())]
     assert {row["status"] for row in rows} == {"done"}
     grid["test_fractions"] = [0.3, 0.5, 1]  # by address, and the weights travel back to the worker
     more = zoo.sweep(sphere, ["trouble"], module=trouble, scheduler=address, out=tmp_path / "out", **grid).rows
@@ -75,7 +75,8 @@ def test_a_lost_worker_changes_no_score(sphere, trouble, tmp_path, cluster, wait
         assert row["score"] == run.score(row["test_fraction"])["score"]
 
 
-def test_workers_on_one_host_share_its_memory(sphere, trouble, tmp_path, cluster):
+@pytest.mark.parametrize("cluster", ["--nanny"], indirect=True)
+def test_workers_under_nannies_share_the_memory_of_their_host(sphere, trouble, tmp_path, cluster):
     grid = {"seeds": [0], "train_fractions": [1], "test_fractions": [1], "how": "report", "nodes": 200}
     with distributed.Client(cluster[0], set_as_default=False) as client:
         client.wait_for_workers(2, timeout=90)

@@ -28,11 +28,11 @@ def test_a_paper_example_asks_for_a_valid_sweep(name, quick, sphere, tmp_path, m
     class Planned(Exception):
         pass
 
-    def stop(packed, jobs, workers):
-        raise Planned(len(jobs))
+    def stop(steps, *_):
+        raise Planned(len(steps))
 
     monkeypatch.setattr(datasets, "load", lambda name, features: dataclasses.replace(sphere, name=name))
-    monkeypatch.setattr("zoo.sweeps.driver.run_locally", stop)
+    monkeypatch.setattr("zoo.sweeps.driver._work", stop)
     with pytest.raises(Planned, match="^4$" if quick else "^100$"):
         run_example(name, monkeypatch, "--out", tmp_path, *quick)
 

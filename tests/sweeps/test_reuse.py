@@ -1,6 +1,5 @@
 """A stored run is used again exactly if today's code would give the same."""
 
-import dataclasses
 import json
 import re
 import shutil
@@ -11,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import zoo
-from zoo.sweeps import rehearsal, reuse, study
+from zoo.sweeps.plan import rehearsal
+from zoo.sweeps.store.reuse import inherit
 
 GRID = {"train_fractions": [1], "test_fractions": [1], "seeds": [0, 1], "epochs": 2, "hidden": 8}
 SCRIPT = f"""
@@ -25,7 +25,7 @@ def test_an_edit_of_the_library_retrains_only_the_model_that_it_changes(sphere, 
     before = zoo.sweep(sphere, ["gcn"], out=tmp_path / "out", **GRID).rows
     library = Path(shutil.copytree(zoo.__path__[0], tmp_path / "zoo"))
     settings = library / "runs" / "settings.py"
-    edited, added = re.subn(r"\n    seed: int = 0\n", r"\g<0>    new_setting: bool = False\n", settings.read_text())
+    edited, added = re.subn(r"\n    device: str = .*\n", r"\g<0>    new_setting: bool = False\n", settings.read_text())
     settings.write_text(edited)
     with (library / "models" / "builders.py").open("a") as builders:
         builders.write(
@@ -58,23 +58,22 @@ def test_an_edit_of_the_library_retrains_only_the_model_that_it_changes(sphere, 
         (None, {"epochs": 7}, {"epochs": 8}, False),
     ],
 )
-def test_a_setting_that_the_stored_run_lacks(sphere, added, then, now, reused):
-    def rehearse(model, options, on_reference=False):
-        return rehearsal.rehearse(rehearsal.excerpt(sphere), model, options)
-
-    old, new = (study.plan(sphere, "", {"gcn": {"protocol": "paper", **given}}, [0], [1.0])[0] for given in (then, now))
-    old.identity["settings"].pop(added, None)
-    numbers = rehearse("gcn", old.options | dataclasses.asdict(old.settings))
-    stored = {"old": {"identity": old.identity, "training": {"rehearsal": numbers}}}
-    assert (reuse.inherit([new], stored, sphere, rehearse)[0].key == "old") == reused
+def test_a_setting_that_the_stored_run_lacks(sphere, plan, added, then, now, reused):
+    old = plan(sphere, ["gcn"], **then).runs[0].identity
+    training = rehearsal.rehearse("gcn", rehearsal.flat_options(old), False, sphere)
+    old["settings"].pop(added, None)
+    stored = {"old": {"identity": old, "training": training}}
+    assert (inherit(plan(sphere, ["gcn"], **now), stored, lambda job: job(sphere))[0].key == "old") == reused
 
 
-def test_a_version_1_run_is_trained_again_once_the_trainer_differs(sphere, monkeypatch):
-    def rehearse(model, options, on_reference):
-        return rehearsal.rehearse(rehearsal.reference("node"), model, options)
+def test_a_version_1_run_is_trained_again_once_the_trainer_differs(sphere, plan, monkeypatch):
+    def call(job):
+        rehearsal._numbers.cache_clear()
+        return job(sphere)
 
-    (run,) = study.plan(sphere, "", {"gcn": {"protocol": "paper"}}, [0], [1.0])
-    stored = {"old": {"identity": run.identity, "training": {}}}
-    assert reuse.inherit([run], stored, sphere, rehearse)[0].key == "old"
+    grid = plan(sphere, ["gcn"])
+    stored = {"old": {"identity": grid.runs[0].identity, "training": {}}}
+    assert inherit(grid, stored, call)[0].key == "old"
     monkeypatch.setattr("torch.nn.utils.clip_grad_norm_", lambda parameters, *_, **__: parameters[0].grad.norm())
-    assert reuse.inherit([run], stored, sphere, rehearse)[0].key == run.key
+    assert inherit(grid, stored, call)[0].key == grid.runs[0].key
+    rehearsal._numbers.cache_clear()

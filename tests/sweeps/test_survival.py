@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 
@@ -8,6 +9,8 @@ import zoo
 from dgl_gt.memory import available_bytes
 from zoo.cli.sweep import CELLS_FAILED
 from zoo.models import registry
+from zoo.sweeps.execute.payload import pack
+from zoo.sweeps.execute.runner import local_runner
 
 STUDY = """
 module = "trouble.py"
@@ -87,6 +90,22 @@ def test_local_workers_share_the_memory(sphere, trouble, tmp_path):
     grid = {"seeds": [0, 1], "train_fractions": [1], "test_fractions": [1], "how": "report", "nodes": 200}
     for row in zoo.sweep(sphere, ["trouble"], module=trouble, baseline=False, workers=2, out=tmp_path, **grid).rows:
         assert int(row["error"].split()[-1]) < 0.7 * available_bytes()
+
+
+def test_a_worker_that_dies_between_jobs_fails_none(wait_until):
+    def process_id():
+        return runner.call(functools.partial(eval, "{'id': __import__('os').getpid()}", {}))
+
+    with local_runner(pack({}, [])) as runner:
+        (first := psutil.Process(process_id()["id"])).kill()
+        wait_until(lambda: not first.is_running())
+        assert (second := process_id())["status"] == "done" and process_id() == second
+    assert not psutil.pid_exists(second["id"])
+
+
+def test_data_that_a_worker_cannot_load_stops_the_sweep_with_the_cause():
+    with local_runner(b"") as runner, pytest.raises(ChildProcessError, match=r"could not load the data .*EOFError"):
+        runner.call(print)
 
 
 def test_a_model_that_cannot_travel_gets_a_message(sphere, tmp_path):

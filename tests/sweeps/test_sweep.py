@@ -9,7 +9,6 @@ import pytest
 import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt.splits import make_split
-from zoo.sweeps import driver
 
 GRID = {"train_fractions": [0.3, 1], "test_fractions": [0.5, 1], "seeds": [0, 1], "epochs": 4, "hidden": 8}
 
@@ -56,7 +55,7 @@ def test_folder_holds_the_config_and_loadable_models(finished):
 
 
 def test_a_finished_sweep_starts_no_worker(sphere, finished, copy, monkeypatch):
-    monkeypatch.setattr(driver, "run_locally", None)
+    monkeypatch.setattr("loky.ProcessPoolExecutor", None)
     (litter := copy / "runs" / ".partial-0-a.json").touch()
     assert zoo.sweep(sphere, ["gcn"], out=copy, **GRID).rows == finished[1].rows
     assert not litter.exists()

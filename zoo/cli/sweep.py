@@ -15,7 +15,7 @@ from zoo.cli.output import print_table
 from zoo.runs.progress import print_notes
 
 if TYPE_CHECKING:
-    from zoo.sweeps.results import Sweep
+    from zoo.sweeps.report.results import SweepResult
 
 CELLS_FAILED = 3
 """The exit status of a sweep that ended with failed cells."""
@@ -73,9 +73,9 @@ def sweep(
     )
     flags |= given(out=out, preset=preset, margin=margin, workers=workers, scheduler=scheduler, module=module)
     flags |= given(protocol=protocol, sampler=sampler, split=split, epochs=epochs, device=device, precision=precision)
-    from zoo.sweeps.config import check_not_arguments, read_config
+    from zoo.sweeps.config import ARGUMENTS, read_config
 
-    check_not_arguments(options := assigned(assignments))
+    options = assigned(assignments, *ARGUMENTS)
     stored = {"data": data.load()} if file is None else read_config(file, None if data == DataOptions() else data)
     arguments: dict[str, Any] = stored | options | flags
     result = zoo.sweep(**arguments, dry_run=dry_run, progress=True)
@@ -92,7 +92,7 @@ def sweep(
         raise Exit(CELLS_FAILED)
 
 
-def _print_plan(result: "Sweep") -> None:
+def _print_plan(result: "SweepResult") -> None:
     from dgl_gt.memory import available_bytes, format_bytes
 
     header = ("model", "seed", "train", "nodes", "edges", "test", "nodes", "edges", "memory", "")
@@ -111,7 +111,7 @@ def _print_plan(result: "Sweep") -> None:
     )
 
 
-def _print_summary(result: "Sweep") -> None:
+def _print_summary(result: "SweepResult") -> None:
     rows: list[Any] = [
         (each.model, f"{each.largest_fraction:g}", each.largest_score, f"{each.fraction:g}", each.score)
         for each in result.enough()

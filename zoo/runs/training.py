@@ -15,7 +15,6 @@ from dgl_gt.inference import check_duration, check_feasible
 from dgl_gt.tasks import task_of
 from dgl_gt.training import History, Validation, fit
 from zoo.runs.folder import interim_folder, write_run
-from zoo.runs.matching import Data, assemble, describe  # noqa: F401
 from zoo.runs.preparation import Prepared, prepare
 from zoo.runs.progress import print_notes, progress_bar
 from zoo.runs.protocols import Protocol

@@ -1,36 +1,30 @@
 """A sweep as one TOML file."""
 
-import dataclasses
+import inspect
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel
 
 from dgl_gt._runtime.checks import check_choice
-from zoo.cli.data import DataOptions
+from zoo.runs.source import DataOptions
+from zoo.sweeps.driver import sweep
+from zoo.sweeps.plan.request import checked
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("models", "train_fractions", "test_fractions", "seeds"), (list,)),
-    **dict.fromkeys(("out", "preset", "module", "scheduler"), (str,)),
-    **dict.fromkeys(("data", "options", "model_options"), (dict,)),
-    "baseline": (bool,),
-    "margin": (float, int),
-    "workers": (int,),
-}
-_DATA_TYPES: dict[str, tuple[type, ...]] = {
-    **{field.name: (str,) for field in dataclasses.fields(DataOptions)},
-    **dict.fromkeys(("label", "ignore", "categorical"), (list, str)),
-    **dict.fromkeys(("no_features", "undirected"), (bool,)),
-    "dataset_option": (dict,),
-}
-_WORDS = {list: "a list", str: "text", dict: "a table", bool: "true or false", float: "a number", int: "a whole number"}
+ARGUMENTS = list(inspect.signature(sweep).parameters)
+_DATA_TYPES = get_type_hints(DataOptions)
 
 
-def _check(table: dict[str, Any], types: dict[str, tuple[type, ...]], where: str) -> None:
-    for name, value in table.items():
-        check_choice(f"key in {where}:", name, types)
-        if type(value) not in types[name]:
-            raise ValueError(f"in {where}, {name} must be {_WORDS[types[name][0]]}, got {value!r}.")
+class _File(BaseModel, strict=True):
+    """The keys that are read here. ``sweep`` checks the others."""
+
+    out: str = ""
+    module: str = ""
+    scheduler: str = ""
+    data: dict[str, Any] = {}
+    options: dict[str, Any] = {}
 
 
 def _with_none(options: Any) -> Any:
@@ -40,11 +34,16 @@ def _with_none(options: Any) -> Any:
     return None if options == "none" else options
 
 
-def check_not_arguments(options: dict[str, Any]) -> None:
-    """Refuse an option that would be taken for one of the sweep's own arguments."""
-    for name in options:
-        if name in (*_TYPES, "dry_run", "progress"):
-            raise ValueError(f"{name} is not an option of a model or a run. Give it as a flag, or at the file's top.")
+def _data_options(table: dict[str, Any], path: Path) -> DataOptions:
+    for name, value in table.items():
+        check_choice(f"key in [data] of {path}:", name, _DATA_TYPES)
+        if isinstance(value, dict):
+            table[name] = [f"{key}={each}" for key, each in value.items()]
+        elif isinstance(value, str) and _DATA_TYPES[name] == list[str] | None:
+            table[name] = [value]
+        elif isinstance(value, str) and _DATA_TYPES[name] == Path | None:
+            table[name] = path.parent / Path(value).expanduser()
+    return checked(DataOptions, table, f"in [data] of {path}, ")
 
 
 def read_config(file: str | os.PathLike[str], data: DataOptions | None = None) -> dict[str, Any]:
@@ -52,24 +51,19 @@ def read_config(file: str | os.PathLike[str], data: DataOptions | None = None) -
 
     ``data`` replaces the file's own ``[data]``.
     """
-    path = Path(file)
-    if not path.is_file():
+    if not (path := Path(file)).is_file():
         raise FileNotFoundError(f"there is no sweep file {path}. (A list is written with commas: --seeds 0,1,2.)")
     try:
         config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path} is not valid TOML: {error}.") from None
-    _check(config, _TYPES, str(path))
-    _check(source := config.get("data", {}), _DATA_TYPES, f"[data] of {path}")
-    check_not_arguments(options := config.pop("options", {}))
-    paths = [(config, "out"), *((source, name) for name in ("root", "nodes", "edges"))]
-    for table, name in paths + [(config, "module")] * config.get("module", "").endswith(".py"):
-        if name in table:
-            table[name] = path.parent / Path(table[name]).expanduser()
-    if "dataset_option" in source:
-        source["dataset_option"] = [f"{name}={value}" for name, value in source["dataset_option"].items()]
-    for name in ("label", "ignore", "categorical"):
-        if isinstance(source.get(name), str):
-            source[name] = [source[name]]
+    for name in config:
+        check_choice(f"key in {path}:", name, [each for each in ARGUMENTS if each not in ("dry_run", "progress")])
+    read = checked(_File, config, f"in {path}, ")
+    for name in read.options.keys() & ARGUMENTS:
+        raise ValueError(f"{name} is not an option of a model or a run. Give it at the top of {path}.")
+    for name in ["out"] * bool(read.out) + ["module"] * read.module.endswith(".py"):
+        config[name] = path.parent / Path(config[name]).expanduser()
     config["model_options"] = _with_none(config.get("model_options", {}))
-    return {**config, **_with_none(options), "data": (data or DataOptions(**source)).load()}
+    options = _with_none(config.pop("options", {}))
+    return {**config, **options, "data": (data or _data_options(read.data, path)).load()}

@@ -1,37 +1,38 @@
 """``zoo.sweep``."""
 
-import contextlib
-import functools
-import hashlib
 import os
-import platform
+from collections import deque
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dgl_gt import Dataset
-from dgl_gt._runtime.checks import check_counts
-from dgl_gt._runtime.devices import resolve_device
+from dgl_gt.data.source import Source
 from zoo.models import registry
 from zoo.runs.progress import progress_bar
-from zoo.runs.training import Data, skeleton_of
-from zoo.sweeps import payload, study
-from zoo.sweeps.folder import Folder
-from zoo.sweeps.grid import Grid
-from zoo.sweeps.local import run_locally
-from zoo.sweeps.pool import Pool
-from zoo.sweeps.report import write_report
-from zoo.sweeps.results import Sweep, write_csv
-from zoo.sweeps.reuse import inherit
+from zoo.sweeps.execute import cell
+from zoo.sweeps.execute.payload import pack
+from zoo.sweeps.execute.runner import Job, Runner, check_workers, local_runner, open_runner
+from zoo.sweeps.plan.estimate import estimated_peaks
+from zoo.sweeps.plan.grid import Grid
+from zoo.sweeps.plan.request import Request, checked
+from zoo.sweeps.plan.runs import Planned
+from zoo.sweeps.report.page import write_report
+from zoo.sweeps.report.results import SweepResult, row_of, write_csv
+from zoo.sweeps.store.folder import Folder, locked
+from zoo.sweeps.store.reuse import inherit
+
+PAPER_GRID = tuple(step / 20 for step in range(1, 21))
+Step = tuple[Planned, float | None]  # a run's score at a test fraction, or without one its training
 
 
 def sweep(
-    data: Data,
+    data: Source,
     models: Iterable[str] = ("gcn", "gt-gnn", "sgt-rpearl", "exphormer"),
     *,
     out: str | os.PathLike[str] | None = None,
-    train_fractions: Iterable[float] = study.PAPER_GRID,
-    test_fractions: Iterable[float] = study.PAPER_GRID,
+    train_fractions: Iterable[float] = PAPER_GRID,
+    test_fractions: Iterable[float] = PAPER_GRID,
     seeds: Iterable[int] = (0, 1, 2),
     preset: str | None = None,
     model_options: Mapping[str, Mapping[str, Any]] | None = None,
@@ -43,10 +44,10 @@ def sweep(
     dry_run: bool = False,
     progress: bool = False,
     **options: Any,
-) -> Sweep:
+) -> SweepResult:
     """Train each model at each seed and training fraction, score it at each test fraction, and write it up in ``out``.
 
-    What ``out`` already holds of this config is not done again. A cell that fails raises nothing: see ``Sweep.failed``.
+    What ``out`` already holds of this config is not done again. A cell that fails raises nothing: see ``failed``.
 
     Args:
         model_options: options by model, which win over ``options``.
@@ -60,75 +61,88 @@ def sweep(
     """
     if out is None and not dry_run:
         raise ValueError("a sweep needs a folder for its results. Give it out (--out DIR).")
-    if isinstance(margin, bool) or not isinstance(margin, int | float) or not margin >= 0:
-        raise ValueError(f"margin must be a number from 0, in the metric's units, got {margin!r}.")
-    check_counts(workers=workers)
-    if scheduler is not None and workers != 1:
-        raise ValueError("workers counts local processes, so it does not go with a scheduler. Start Dask workers.")
     if module is not None:
         registry.import_models(module)
-    if not (skeleton := skeleton_of(data)).labelled.any():
-        raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
-    given = study.options_by_model(
-        skeleton.name, study.models_of(models, baseline), preset, options, model_options or {}
-    )
-    grid = Grid(
-        data if isinstance(data, Dataset) else data.in_memory(),
-        given,
-        study.seeds_of(seeds),
-        study.fractions_of("train_fractions", train_fractions),
-        study.fractions_of("test_fractions", test_fractions),
-        margin,
-    )
-    folder = Folder(Path(out or "").expanduser(), grid.runs)
-    packed = payload.pack(grid.data, given)
+    axes = {"models": models, "seeds": seeds, "train_fractions": train_fractions, "test_fractions": test_fractions}
+    values = {"preset": preset, "options": options, "model_options": model_options or {}}
+    grid = Grid(data, checked(Request, {**axes, **values, "baseline": baseline, "margin": margin}))
+    check_workers(workers, scheduler, set() if dry_run else {run.settings.device for run in grid.runs})
+    folder = Folder(Path(out or "").expanduser())
     if dry_run:
         if out is not None:
-            _read(grid, folder, packed)
-        return grid.estimated(folder)
-    if scheduler is None:
-        for device in {run.settings.device for run in grid.runs}:
-            resolve_device(device)
-    with folder.locked():
-        _read(grid, folder, packed)
-        folder.begin(config := grid.config(preset))
+            _read(grid, folder, pack(grid.data, grid.models))
+        return _estimated(grid, _results(grid, folder))
+    payload = pack(grid.data, grid.models)
+    with locked(folder.path):
+        _read(grid, folder, payload)
+        folder.begin(config := grid.config())
         try:
-            _work(grid, folder, packed, workers, scheduler, progress)
+            if steps := deque(step for run in grid.runs for step in _steps_left(run, grid, folder)):
+                with open_runner(payload, workers, scheduler, folder.path) as runner:
+                    _work(steps, grid, folder, runner, progress)
         finally:
-            write_csv(folder.results, (result := grid.results(folder)).rows)
-        write_report(result, folder, config)
+            write_csv(folder.results, (result := _results(grid, folder)).rows)
+        write_report(result, folder.path, config)
     return result
 
 
-def _read(grid: Grid, folder: Folder, packed: bytes) -> None:
+def _read(grid: Grid, folder: Folder, payload: bytes) -> None:
     """Load what is done. A process starts only to rehearse what another version of the library stored."""
-    finished = folder.finished()
-    with contextlib.closing(Pool(packed)) as pool:
-        grid.runs = inherit(grid.runs, finished, grid.skeleton, pool.rehearse)
-    folder.read(grid.runs, finished)
+    folder.read()
+    with local_runner(payload) as runner:
+        grid.runs = inherit(grid, folder.records, runner.call)
 
 
-def _work(grid: Grid, folder: Folder, packed: bytes, workers: int, scheduler: Any, progress: bool) -> None:
-    """Run what the folder lacks, and store each outcome as it arrives."""
-    left = {run.key: len(missing) for run in grid.runs if (missing := folder.missing(run.key, grid.test))}
-    if not (jobs := [functools.partial(folder.job, key, grid.test) for key in left]):
-        return
-    if scheduler is None:
-        outcomes = run_locally(packed, jobs, workers)
-    else:
-        from zoo.sweeps.cluster import run_on_dask
+def _steps_left(run: Planned, grid: Grid, folder: Folder) -> list[Step]:
+    missing: list[Step] = [(run, at) for at in grid.request.test_fractions if not folder.test(run, at)]
+    return [(run, None)] if missing and folder.weights(run) is None else missing
 
-        place = hashlib.sha256(os.fsencode(f"{platform.node()}:{folder.path.resolve()}")).hexdigest()[:16]
-        outcomes = run_on_dask(packed, jobs, scheduler, f"dgl-gt-sweep-{place}")
-    total = len(grid.runs) * len(grid.test)
-    write_csv(folder.results, grid.results(folder).rows)
-    with contextlib.closing(outcomes), progress_bar("cells", total, progress) as update:
-        update(total - sum(left.values()), "starting")
-        for outcome in outcomes:
-            folder.store(outcome)
-            run, untrained = folder.runs[outcome.key], outcome.test_fraction is None and outcome.weights is None
-            left[run.key] = 0 if untrained else len(folder.missing(run.key, grid.test))
-            if not left[run.key]:
-                write_csv(folder.results, grid.results(folder).rows)
-            cell = f"{run.model!r}, seed {run.settings.seed}, fraction {run.settings.fraction:g}"
-            update(total - sum(left.values()), f"{cell}: {outcome.figures['status']}")
+
+def _work(steps: deque[Step], grid: Grid, folder: Folder, runner: Runner, progress: bool) -> None:
+    """Run the steps, a run's scores straight after its training, and store each outcome as it arrives."""
+
+    def next_job() -> tuple[Step, Job] | None:
+        if not steps:
+            return None
+        run, at = step = steps.popleft()
+        return step, partial(cell.train, run) if at is None else partial(cell.score, run, folder.weights(run), at)
+
+    write_csv(folder.results, rows := _results(grid, folder).rows)
+    with progress_bar("cells", len(rows), progress) as update:
+        update(sum(row["status"] != "pending" for row in rows), "starting")
+        for (run, at), figures in runner.results(next_job):
+            folder.store(run, at, figures)
+            left = _steps_left(run, grid, folder) if folder.training(run)["status"] == "done" else []
+            steps.extendleft(reversed(left) if at is None else ())
+            if not left:
+                write_csv(folder.results, rows := _results(grid, folder).rows)
+            status = f"{run.model!r}, seed {run.settings.seed}, fraction {run.settings.fraction:g}: {figures['status']}"
+            update(sum(row["status"] != "pending" for row in rows), status)
+
+
+def _results(grid: Grid, folder: Folder) -> SweepResult:
+    """A row a cell, as far as the folder has it."""
+    rows = [
+        row_of(known, folder.training(run), folder.test(run, known["test_fraction"]))
+        for run in sorted(grid.runs, key=lambda run: grid.models.index(run.model))
+        for known in grid.cells(run)
+    ]
+    trainings = [folder.training(run) for run in grid.runs]
+    notes = list(dict.fromkeys(note for training in trainings for note in training.get("notes", ())))
+    for name in ("versions", "threads"):
+        if len({repr(training[name]) for training in trainings if name in training}) > 1:
+            notes.append(f"The runs differ in their {name}, so compare times with care. See runs/*.json.")
+    return SweepResult(rows, grid.data.skeleton.metric, grid.request.margin, notes)
+
+
+def _estimated(grid: Grid, result: SweepResult) -> SweepResult:
+    """With each cell's estimated peak memory. A model that cannot be run gets None."""
+    peaks: dict[str, int] = {}
+    for model in grid.models:
+        try:
+            peaks |= estimated_peaks(grid, model)
+        except Exception as error:
+            result.notes.append(f"{model} has no estimate: {type(error).__name__}: {error}")
+    for row in result.rows:
+        row["estimated_bytes"] = peaks.get(row["run"])
+    return result

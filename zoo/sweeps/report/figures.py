@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from dgl_gt.tasks.metrics import higher_is_better
-from zoo.sweeps.results import Sweep
-from zoo.sweeps.study import BASELINE
+from zoo.runs.progress import printable
+from zoo.sweeps.plan.runs import BASELINE
+from zoo.sweeps.report.results import SweepResult
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a model's name is text
@@ -27,11 +28,11 @@ _MOST_LABELS = 8  # of a heatmap's side, for every cell to show its value
 
 
 def _label(model: str) -> str:
-    text = "".join(c if c.isprintable() else " " for c in model)
+    text = printable(model)
     return text if len(text) <= 30 else f"{text[:27]}..."
 
 
-def heatmaps(sweep: Sweep) -> Figure:
+def heatmaps(sweep: SweepResult) -> Figure:
     """The mean score by training and test fraction, a panel a model, on one colour scale. Grey cells have none."""
     models, train, test = sweep.axis("model"), sweep.axis("train_fraction"), sweep.axis("test_fraction")
     grids = np.full((len(models), len(test), len(train)), np.nan)
@@ -65,7 +66,7 @@ def heatmaps(sweep: Sweep) -> Figure:
     return figure
 
 
-def _curves(sweep: Sweep, column: str, label: str) -> Figure:
+def _curves(sweep: SweepResult, column: str, label: str) -> Figure:
     """Each model's score on the largest test graph against a column, with the range over seeds."""
     figure = Figure((6.6, 3.6), layout="constrained")
     axes, lines, names = figure.add_subplot(), [], []
@@ -92,12 +93,12 @@ def _curves(sweep: Sweep, column: str, label: str) -> Figure:
     return figure
 
 
-def score_by_fraction(sweep: Sweep) -> Figure:
+def score_by_fraction(sweep: SweepResult) -> Figure:
     """The paper's figure 3."""
     return _curves(sweep, "train_fraction", "training fraction")
 
 
-def score_by_time(sweep: Sweep) -> Figure:
+def score_by_time(sweep: SweepResult) -> Figure:
     """What each score cost, a point a training fraction."""
     figure = _curves(sweep, "train_seconds", "training time in seconds (a point a training fraction)")
     if sweep.enough():
@@ -109,7 +110,7 @@ def score_by_time(sweep: Sweep) -> Figure:
     return figure
 
 
-def png(draw: Callable[[Sweep], Figure], sweep: Sweep) -> bytes:
+def png(draw: Callable[[SweepResult], Figure], sweep: SweepResult) -> bytes:
     """One of the figures as a file's content."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks

@@ -13,17 +13,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from zoo.models import registry
-from zoo.models.builders import BUILT_IN
-
 _OURS = ("zoo", "dgl_gt", "dgl_gt_datasets")
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(Ellipsis), range, slice, Path, torch.dtype)
 _BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__doc__")
-
-
-def builder_of(model: str) -> Callable[..., Any] | None:
-    """A user's builder, or None for a built-in model."""
-    return None if model in BUILT_IN else registry.builder(model)
 
 
 def _file(module: ModuleType | None) -> Path | None:

@@ -1,17 +1,18 @@
 """The table of results, a row a cell, and its summaries over seeds."""
 
-import csv
-import io
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dgl_gt._runtime.files import write_text
+import polars as pl
+
 from dgl_gt.data.dataset import Metric
 from dgl_gt.tasks.metrics import higher_is_better
+from dgl_gt_datasets.tables.write import write_predictions
+from zoo.runs.progress import printable
 
 Row = dict[str, Any]
 
@@ -34,19 +35,10 @@ def row_of(known: Mapping[str, Any], training: Mapping[str, Any], test: Mapping[
     return {name: merged.get(name) for name in COLUMNS}
 
 
-def _inert(value: Any) -> Any:
-    """One line of text, with ``'`` before what a spreadsheet would run."""
-    if not isinstance(value, str):
-        return value
-    line = "".join(c if c.isprintable() else " " for c in value)
-    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
-
-
-def write_csv(path: Path, rows: Iterable[Row]) -> None:
-    """Write ``results.csv``."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([COLUMNS, *([_inert(row[c]) for c in COLUMNS] for row in rows)])
-    write_text(path, text.getvalue())
+def write_csv(path: Path, rows: list[Row]) -> None:
+    """Write ``results.csv``, with ``'`` before text that a spreadsheet would run."""
+    lines = [{name: printable(x) if isinstance(x, str) else x for name, x in row.items()} for row in rows]
+    write_predictions(path, pl.DataFrame(lines, infer_schema_length=None).to_dict(), overwrite=True)
 
 
 class Spread(NamedTuple):
@@ -71,7 +63,7 @@ class Enough(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepResult:
     """What ``zoo.sweep`` returns. ``rows`` are those of ``results.csv``; in a dry run they gain ``estimated_bytes``."""
 
     rows: list[Row]
@@ -80,7 +72,7 @@ class Sweep:
     notes: list[str]
 
     def __repr__(self) -> str:
-        return f"Sweep({len(self.rows)} cells, {len(self.failed)} failed)"
+        return f"SweepResult({len(self.rows)} cells, {len(self.failed)} failed)"
 
     @property
     def failed(self) -> list[Row]:

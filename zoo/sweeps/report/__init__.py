@@ -1,0 +1,1 @@
+"""The table of results, its figures, and the page that holds them."""

@@ -1,0 +1,1 @@
+"""What is done of a sweep, on disk, and which of it still holds."""

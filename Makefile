@@ -1,6 +1,6 @@
 # Each target sets up what it needs in .venv.
-PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null && echo $$p && break; done)
+PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 # The version that CI tests. The package itself takes a range.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 .venv/installed: pyproject.toml setup.py
-	@test -n "$(PYTHON)" || { echo "dgl-gt needs Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python"; exit 1; }
+	@test -n "$(PYTHON)" || { echo "dgl-gt needs Python 3.11 or later. Name one: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet -e .

@@ -6,5 +6,5 @@ from setuptools import find_packages, setup
 setup(
     packages=find_packages(include=["dgl_gt", "dgl_gt.*", "zoo", "zoo.*"]) + find_packages("datasets"),
     package_dir={"dgl_gt_datasets": "datasets/dgl_gt_datasets"},
-    package_data={"": ["py.typed", "*.toml", "*.jinja", "*.json"]},
+    package_data={"": ["py.typed", "*.toml", "*.jinja"]},
 )

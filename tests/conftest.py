@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from dgl_gt import dgl
+from dgl_gt._runtime.dgl_import import HAS_DGL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -52,3 +53,8 @@ def dense_adjacency():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if not HAS_DGL and item.get_closest_marker("needs_dgl"):
+        pytest.skip("needs DGL itself")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import torch
-import xxhash
 from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
@@ -17,6 +16,7 @@ from dgl_gt.graph import khop
 from dgl_gt.graph.build import check_weights, checked_ids, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
 from dgl_gt.graph.edges import EdgeKind, Flow, StoredEdges, flows_of
 from dgl_gt.graph.expander import expander_pattern, interaction_pattern
+from dgl_gt.graph.foreign import as_dgl, content_hash
 from dgl_gt.graph.pattern import ALL, Pattern
 
 T = TypeVar("T")
@@ -151,8 +151,8 @@ class Structure:
         return self.derived(("interactions", direction, degree, seed), build)
 
 
-Graph: TypeAlias = DGLGraph | Structure
-"""What layers take."""
+Graph: TypeAlias = DGLGraph | Structure | Tensor
+"""What layers take: also an ``edge_index``, or a PyG ``Data`` or ``Batch``."""
 
 
 @dataclass(frozen=True)
@@ -190,25 +190,21 @@ class AllPairs:
 def _fingerprint(graph: DGLGraph) -> list[int | None]:
     """Hashes of all that patterns depend on. DGL shares its edges with the caller, who may edit them in place."""
     keys = node_keys(graph) if "key" in graph.ndata else None
-    arrays = *graph.edges(), graph_sizes(graph), keys, edge_weights(graph)
-    return [None if x is None else xxhash.xxh3_64_intdigest(x.cpu().contiguous().numpy().data) for x in arrays]
+    return [*map(content_hash, (*graph.edges(), graph_sizes(graph), keys, edge_weights(graph)))]
 
 
 _STRUCTURES: "weakref.WeakKeyDictionary[DGLGraph, Structure]" = weakref.WeakKeyDictionary()
 
 
 @untraced
-def structure_of(graph: Graph) -> Structure:
-    """The graph's ``Structure``: the one from the last call, unless the graph has changed since."""
+def structure_of(graph: Graph, rows: Tensor | None = None) -> Structure:
+    """The graph's ``Structure``: the one from the last call, unless the graph has changed since.
+
+    ``rows``, if it is a tensor with a row a node, gives a bare ``edge_index`` its isolated last nodes.
+    """
     if isinstance(graph, Structure):
         return graph
-    if any(getattr(each, "is_block", False) for each in (graph if isinstance(graph, list) else [graph])):
-        raise ValueError(
-            "a sampler's blocks hold one hop a layer, but these models read several hops in a layer. Give them a "
-            "subgraph, such as dgl.dataloading.ShaDowKHopSampler or dgl_gt.sampling.sample makes."
-        )
-    if not isinstance(graph, DGLGraph):
-        raise TypeError(f"expected a DGLGraph, got {type(graph).__name__}. Calls take the graph first.")
+    graph = as_dgl(graph, len(rows) if isinstance(rows, Tensor) and rows.ndim and isinstance(graph, Tensor) else None)
     if not graph.is_homogeneous:
         raise ValueError("the graph must have one node type and one edge type. Convert it with dgl.to_homogeneous.")
     known = _STRUCTURES.get(graph)

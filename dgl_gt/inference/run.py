@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from dgl_gt._runtime.devices import device_of, in_precision
-from dgl_gt.graph.structure import Graph
+from dgl_gt.graph.structure import Graph, structure_of
 from dgl_gt.inference.budget import check_feasible
 from dgl_gt.inference.mode import evaluating
 from dgl_gt.nn.executor import in_blocks
@@ -45,6 +45,7 @@ def infer(
         on_rows: called with the size of each block that is done.
     """
     model = getattr(model, "_orig_mod", model)  # compiled code would run all rows at once
+    graph = structure_of(graph, None if callable(features) else features).graph
     device, blocks = device_of(model), check_feasible(model, graph, memory, block_rows, max_hours)
     if embeddings and not hasattr(model, "embed"):
         raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")

@@ -94,7 +94,7 @@ class Attention(Layer):
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
         y: Any = None
-        for heads, pattern in zip(self.heads, self.patterns(structure_of(graph)), strict=True):
+        for heads, pattern in zip(self.heads, self.patterns(structure_of(graph, x)), strict=True):
             y = by_rows(heads, pattern, x, y, columns=heads.columns(x), overwrite=y, **self.scoring())  # type: ignore[operator]
         return y
 

@@ -37,7 +37,7 @@ class GNNEncoding(Layer):
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
         """Map features ``[N, in_feats]`` to encodings ``[N, out_feats]``."""
-        return self.project(self.gnn(graph_for(self.gnn, structure_of(graph)), x))
+        return self.project(self.gnn(graph_for(self.gnn, structure_of(graph, x)), x))
 
 
 class RPEARL(GNNEncoding):
@@ -81,7 +81,7 @@ class RPEARL(GNNEncoding):
 
     def forward(self, graph: Graph, x: Tensor | None = None) -> Tensor:
         """The encodings ``[N, out_feats]``. Features are not read."""
-        structure = structure_of(graph)
+        structure = structure_of(graph, x)
         count = self.probes if self.training else self.eval_probes
         groups, total = self._groups(structure, count), None
 

@@ -58,7 +58,7 @@ class GraphFilter(Layer):
         return self.out_feats * (2 + len(self.flows))
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
-        structure = structure_of(graph)
+        structure = structure_of(graph, x)
         shifts = [shift_of(structure, flow, self.aggregation, x.device, self.loops) for flow in self.flows]
         if self.in_feats < self.out_feats:  # propagate at whichever width is smaller
             return self._shift_first(shifts, x)
@@ -110,7 +110,7 @@ class FilterStack(Layer):
         return self.width + max(2 * self.width, *(getattr(each, "whole_width", 0) for each in self.filters))
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
-        structure = structure_of(graph)
+        structure = structure_of(graph, x)
         for depth, (layer, activate) in enumerate(zip(self.filters, self.activations, strict=True)):
             x = activate(layer(graph_for(layer, structure), x), x if self.residual and depth else None)
         return x

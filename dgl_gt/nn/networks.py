@@ -47,7 +47,7 @@ class Network(Layer):
 
         Features that come from a function are freed once ``stem`` has read them.
         """
-        structure = structure_of(graph)
+        structure = structure_of(graph, None if callable(x) else x)
         # Nested, so that no variable keeps a stage's input alive through the next stage.
         h = self.body(structure, self.stem(structure, self._checked(structure, x() if callable(x) else x)))
         return h if self.readout is None else self.readout(graph_for(self.readout, structure), h)
@@ -102,7 +102,7 @@ class TransformerBlock(Layer):
         self.norm1, self.norm2 = Rowwise(width), Rowwise(width)
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
-        graph = graph_for(self.attention, structure_of(graph))
+        graph = graph_for(self.attention, structure_of(graph, x))
         if self.pre_norm:
             y = self.merge(self.attention(graph, self.norm1(x)), x)
             return by_rows(self.ffn, self.norm2(y), y)

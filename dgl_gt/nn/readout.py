@@ -17,7 +17,7 @@ class Readout(nn.Module):
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
         """Map ``[N, F]`` to ``[B, F]``."""
-        structure = structure_of(graph)
+        structure = structure_of(graph, x)
         owners = structure.derived(("owners", x.device), lambda: structure.owners.to(x.device))
         exact = x.to(torch.promote_types(x.dtype, torch.float32))
         out = exact.new_zeros(len(structure.sizes), x.shape[1])

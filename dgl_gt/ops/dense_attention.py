@@ -65,7 +65,7 @@ def _make_plan(sizes: Tensor, rows: slice, device: torch.device) -> _Plan:
 
 def _plan(graph: Graph, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> _Plan | None:
     """How to group a batch's graphs, or None where the call needs no grouping."""
-    structure = structure_of(graph)
+    structure = structure_of(graph, k)
     count = len(range(structure.num_nodes)[rows])
     if q.ndim != 3 or len(q) != count or not k.shape == v.shape == (structure.num_nodes, *q.shape[1:]):
         raise ValueError(

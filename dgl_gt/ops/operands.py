@@ -44,7 +44,7 @@ def patterns_for(graph: DGLGraph | Pattern, *operands: Tensor | None) -> Pattern
         raise ValueError(f"the sparse ops run on cpu and cuda, but the features are on {device}.")
     if any(x.dtype != torch.float64 and unpack_dual(x).tangent is not None for x in tensors):
         raise NotImplementedError("the sparse kernels have no forward-mode derivative. Use backward mode, or float64.")
-    pattern = graph if isinstance(graph, Pattern) else structure_of(graph).stored()
+    pattern = graph if isinstance(graph, Pattern) else structure_of(graph, tensors[0]).stored()
     backward = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
     return Patterns(pattern.to(device), (pattern.transposed if backward else pattern).to(device))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from dgl_gt._runtime.dgl_import import DGLGraph, dgl
+from dgl_gt._runtime.dgl_import import HAS_DGL, DGLGraph, dgl
 from dgl_gt._runtime.jit import claim_threads
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops import reference
@@ -50,7 +50,7 @@ def _propagate(x: Tensor, indptr: Tensor, indices: Tensor, weights: Tensor | Non
 
         return triton_kernel.forward(x, indptr, indices, weights)
     with torch.autocast(x.device.type, enabled=False):
-        if x.is_cuda or weights is not None:  # DGL's weighted kernel is several times slower than a CSR product
+        if x.is_cuda or not HAS_DGL or weights is not None:  # DGL's weighted kernel is slower than a CSR product
             return (_matrix(indptr, indices, weights, len(x)) @ x.float()).to(x.dtype)
         return dgl.ops.copy_u_sum(_block(indptr, indices, len(x)), x.float()).to(x.dtype)
 
@@ -75,7 +75,7 @@ def propagate(graph: DGLGraph | Pattern, x: Tensor) -> Tensor:
     """``y_i = sum_j w_ij x_j`` over the distinct edges ``j -> i``, for ``x`` of shape ``[N, ...]``.
 
     ``w`` is ``edata["weight"]``, or 1; it gets no gradient. Sums are float32, or float64 for such inputs.
-    On the CPU, unweighted messages pass through DGL.
+    On the CPU, unweighted messages pass through DGL where it is installed.
     """
     rows, columns = patterns_for(graph, x)
     if x.ndim == 0 or len(x) != rows.num_cols or not x.is_floating_point():

@@ -109,6 +109,7 @@ def test_an_edited_pattern_gives_new_sums_and_gradients():
     assert sums_and_gradient(pattern) == ([4, 6], [10, 0])
 
 
+@pytest.mark.needs_dgl
 def test_nodes_can_be_removed_after_a_forward_pass():
     graph = dgl.rand_graph(9, 20)
     zoo.build("exphormer", in_feats=1, out_feats=2, readout="sum")(graph, torch.ones(9, 1))

@@ -219,6 +219,7 @@ def test_thread_count_is_left_alone_and_changes_nothing(awkward_graph):
     assert torch.equal(*results)
 
 
+@pytest.mark.needs_dgl
 def test_int32_graphs(awkward_graph):
     graph, x = awkward_graph(), torch.randn(40, 3)
     assert torch.equal(ops.propagate(graph.int(), x), ops.propagate(graph, x))

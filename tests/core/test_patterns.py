@@ -94,6 +94,7 @@ def test_a_shuffled_batch_joins_its_members_patterns(awkward_graph):
         torch.testing.assert_close(ops.propagate(a, x), ops.propagate(b, x))
 
 
+@pytest.mark.needs_dgl
 def test_a_changed_graph_never_meets_a_stale_pattern():
     graph, x = make_graph([0], [1], 4), torch.tensor([1.0, 10, 100, 1000])
     assert structure_of(graph) is structure_of(graph)
@@ -156,3 +157,15 @@ def test_only_exphormers_real_pairs_have_a_stored_edge():
     pattern = structure_of(make_graph([2, 0], [1, 1], 3)).interactions("both", 1, 0)
     found = zip(*(x.tolist() for x in (*pattern.edges(), pattern.edge_ids())), strict=True)
     assert sorted(each for each in found if each[2] >= 0) == [(0, 1, 1), (1, 0, 1), (1, 2, 0), (2, 1, 0)]
+
+
+def test_an_edge_index_keeps_its_patterns_for_as_long_as_it_lives():
+    edges, x = torch.tensor([[0, 1], [1, 2]]), torch.tensor([1.0, 10, 100, 1000])
+    assert ops.propagate(edges, x).tolist() == [0, 1, 10, 0]
+    structure = weakref.ref(structure_of(edges, x))
+    assert structure_of(edges, x) is structure()
+    with pytest.raises(TypeError, match="graph first"):
+        ops.propagate(x[:, None], edges)
+    del edges
+    gc.collect()
+    assert structure() is None

@@ -211,12 +211,13 @@ def test_every_module_with_parameters_is_called_and_can_be_reset(name, options, 
 
 @every_model
 @every_direction
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 def test_prediction_holds_what_whole_width_says(name, options, direction):
     nodes, model = 6000, build(name, direction=direction, **options)
     ring = torch.arange(nodes)
     graph, x = make_graph(ring, ring // 20 * 20 + (ring + 1) % 20, nodes, sizes=[20] * 300), torch.randn(nodes, 5)
     infer(model, graph, x, block_rows=300)  # derives the patterns, which come on top
-    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+    with torch.profiler.profile(profile_memory=True) as profile:
         infer(model, graph, x, block_rows=300)
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     peak = max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
@@ -231,3 +232,24 @@ def test_trains_after_a_pass_in_inference_mode(name, options, awkward_graph):
     second = model(graph, x)
     second.sum().backward()
     close(second.detach(), first)
+
+
+@every_model
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's own, on import
+def test_pygs_graphs_give_the_same_outputs(name, options, awkward_graph):
+    from torch_geometric.data import Batch, Data
+
+    model, graphs = build(name, direction="both", readout="sum", **options), [awkward_graph(40), awkward_graph(12, 20)]
+    features = [torch.randn(graph.num_nodes(), 5) for graph in graphs]
+    edges = torch.stack(graphs[0].edges())
+    close(model(edges, features[0]), model(graphs[0], features[0]))
+    edges[1, :30] = 5
+    edited = model(make_graph(*edges.clone(), 40), features[0])
+    close(infer(model, edges, features[0], block_rows=9).outputs, edited)
+    for graph in graphs:
+        graph.edata["weight"] = torch.rand(graph.num_edges())
+    members = [
+        Data(x, torch.stack(g.edges()), edge_weight=g.edata["weight"]) for g, x in zip(graphs, features, strict=True)
+    ]
+    close(model(members[1], features[1]), model(graphs[1], features[1]))
+    close(model(Batch.from_data_list(members), torch.cat(features)), model(dgl.batch(graphs), torch.cat(features)))

@@ -38,6 +38,7 @@ def test_filter_is_a_polynomial_of_the_shift(direction, aggregation, in_feats, a
 
 
 @pytest.mark.parametrize("in_feats", [2, 9])
+@pytest.mark.needs_dgl
 def test_gcn_layer_matches_dgls(in_feats, awkward_graph):
     graph, layer, x = awkward_graph(), nn.GraphConv(in_feats, 4, "forward"), torch.randn(40, in_feats)
     stock = dgl.nn.GraphConv(in_feats, 4, weight=False, bias=False)

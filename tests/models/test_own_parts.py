@@ -51,6 +51,7 @@ def test_a_module_runs_in_blocks_only_if_it_says_that_it_can(awkward_graph):
     assert sizes == [[40], [30, 10]]
 
 
+@pytest.mark.needs_dgl
 def test_a_plain_module_is_an_attention_layer_and_sees_the_users_data(awkward_graph):
     class Gated(torch.nn.Module):
         def forward(self, graph, x):
@@ -82,6 +83,7 @@ def test_data_follow_their_nodes_and_edges(awkward_graph):
     assert torch.equal(part.edata["ends"], part.ndata["mine"][torch.stack(part.edges(), 1)])
 
 
+@pytest.mark.needs_dgl
 def test_a_samplers_blocks_get_advice_that_works(awkward_graph):
     model, graph, seeds = zoo.build("sgt", in_feats=5, out_feats=3), awkward_graph(), torch.tensor([0, 4])
     nodes, _, blocks = dgl.dataloading.NeighborSampler([3, 3]).sample(graph, seeds)
@@ -122,6 +124,7 @@ def test_two_processes_average_their_gradients(tmp_path, monkeypatch):
             process.kill()
 
 
+@pytest.mark.needs_dgl
 def test_the_example_trains_both_swaps(monkeypatch, capsys):
     monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
     monkeypatch.setattr(sys, "argv", ["own_parts.py", "--quick"])

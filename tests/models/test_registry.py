@@ -75,3 +75,16 @@ def test_options_are_checked_when_annotations_are_text(monkeypatch):
     assert zoo.config(zoo.build("mine", in_feats=1, out_feats=1, sizes=[2], tag="any"))["sizes"] == [2]
     with pytest.raises(ValueError, match="sizes must be a whole number"):
         zoo.build("mine", in_feats=1, out_feats=1, sizes=["wide"])
+
+
+def test_a_cell_that_is_run_again_replaces_its_model(monkeypatch):
+    monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
+    for default in (1, 2):
+
+        @zoo.register("mine")
+        def mine(in_feats, out_feats, depth=default):
+            return torch.nn.Identity()
+
+    assert zoo.options("mine") == {"depth": 2}
+    with pytest.raises(ValueError, match="already registered"):
+        zoo.register("mine")(lambda in_feats, out_feats: None)

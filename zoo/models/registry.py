@@ -29,12 +29,17 @@ def register(name: str) -> Callable[[Builder], Builder]:
     """
 
     def enrol(new: Builder) -> Builder:
-        if name in _BUILDERS:
+        if name in _BUILDERS and _place_of(_BUILDERS[name]) != _place_of(new):  # a rerun cell defines it again
             raise ValueError(f"a model named {name!r} is already registered. Choose another name.")
         _BUILDERS[name] = new
         return new
 
     return enrol
+
+
+def _place_of(function: Callable[..., nn.Module]) -> tuple[str | None, str]:
+    function = getattr(function, "func", function)
+    return function.__module__, getattr(function, "__qualname__", type(function).__qualname__)
 
 
 def names() -> list[str]:
@@ -57,24 +62,34 @@ def parameters_of(name: str) -> dict[str, inspect.Parameter]:
     }
 
 
+def options(name: str) -> dict[str, Any]:
+    """A model's options that have defaults, with those."""
+    return {key: p.default for key, p in parameters_of(name).items() if p.default is not p.empty}
+
+
 def takes_any_option(name: str) -> bool:
     """Whether the builder has ``**options``."""
     return any(p.kind is p.VAR_KEYWORD for p in parameters_with_types(builder(name)).values())
 
 
-def build(name: str, **options: Any) -> nn.Module:
-    """Build a model, such as ``build("sgt-rpearl", in_feats=128, out_feats=5, hops=2)``."""
-    parameters, options = parameters_of(name), plain(options)
+def build(name: str, **given: Any) -> nn.Module:
+    """Build a model, such as ``build("sgt-rpearl", in_feats=128, out_feats=5, hops=2)``.
+
+    Every built-in model takes ``in_feats``, ``out_feats``, ``hidden``, ``num_layers``, ``dropout``, ``readout`` and
+    ``direction``. ``zoo.names()`` lists the models, and ``zoo.options(name)`` all options of one, with their defaults.
+    ``docs/models.md`` says what each means.
+    """
+    parameters, given = parameters_of(name), plain(given)
     if name in BUILT_IN and "seed" not in parameters:  # so that a wrapper can hand it to any built-in
-        options.pop("seed", None)
-    for option in () if takes_any_option(name) else options:
+        given.pop("seed", None)
+    for option in () if takes_any_option(name) else given:
         check_choice(f"{name} option", option, parameters)
-    options = {**{key: p.default for key, p in parameters.items() if p.default is not p.empty}, **options}
-    check_types(parameters, options)
-    if missing := [key for key in parameters if key not in options]:
+    given = options(name) | given
+    check_types(parameters, given)
+    if missing := [key for key in parameters if key not in given]:
         raise ValueError(f"{name} needs {' and '.join(missing)}.")
-    saved = json.loads(json.dumps({"name": name, **options}))
-    model = _BUILDERS[name](**options)
+    saved = json.loads(json.dumps({"name": name, **given}))
+    model = _BUILDERS[name](**given)
     if not isinstance(model, nn.Module):
         raise TypeError(f"the builder of {name} must return a torch.nn.Module, got {type(model).__name__}.")
     model.__dict__["_zoo_config"] = saved

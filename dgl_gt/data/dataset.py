@@ -1,7 +1,8 @@
 """The one data type of both node-level and graph-level tasks."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, get_args
 
 import numpy as np
@@ -35,9 +36,11 @@ class Split:
             object.__setattr__(self, name, part.nonzero()[:, 0] if part.dtype == torch.bool else part.long())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """A graph, or the DGL batch of many, with features and labels.
+
+    As in DGL, it is also a sequence of graphs: ``data[i]`` is ``(graph, label)``, with features in ``ndata["feat"]``.
 
     Attributes:
         features: finite float32 ``[N, F]``; one constant column where the data has none.
@@ -61,9 +64,9 @@ class Dataset:
     directed: bool
     class_names: tuple[str, ...] = ()
     citation: str = ""
-    splits: Sequence[Split] = field(default=(), repr=False)
+    splits: Sequence[Split] = ()
     benchmark: bool = False
-    graph_keys: Tensor | None = field(default=None, repr=False)
+    graph_keys: Tensor | None = None
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, get_args(Level))
@@ -78,6 +81,25 @@ class Dataset:
             raise ValueError(
                 f"{self.task} labels must be {shape}, a row a {self.level}, got {list(self.labels.shape)}."
             )
+
+    def __repr__(self) -> str:
+        graphs = f"{len(self):,} graphs, " if len(self) > 1 else ""
+        features = "" if self.featureless else f", {self.features.shape[1]:,} features"
+        return (
+            f"Dataset {self.name!r}: {graphs}{self.graph.num_nodes():,} nodes, {self.graph.num_edges():,} "
+            f"{'directed' if self.directed else 'undirected'} edges{features}\n"
+            f"  {self.task} with {self.num_classes:,} outputs, by {self.metric}; "
+            f"{int(self.labelled.sum()):,} of {len(self.labels):,} {self.level}s labelled"
+        )
+
+    def __len__(self) -> int:
+        return len(graph_sizes(self.graph))
+
+    def __getitem__(self, index: int) -> tuple[DGLGraph, Tensor]:
+        index = range(len(self))[index]
+        graph, nodes = select_graphs(self.graph, torch.tensor([index]))
+        graph.ndata["feat"] = self.features[nodes]
+        return graph, self.labels[nodes if self.level == "node" else index]
 
     @property
     def has_classes(self) -> bool:
@@ -132,6 +154,12 @@ class Dataset:
 
     def encode(self, encoding: object, *, labels: bool = True) -> tuple["Dataset", list[str]]:
         return self, []
+
+    def known_labels(self, encoding: object) -> list[list[object]]:
+        if not self.has_classes:
+            return [[None if math.isnan(label) else label for label in column] for column in self.labels.T.tolist()]
+        names = [*(self.class_names or range(self.num_classes)), None]
+        return [[names[label] for label in self.labels.tolist()]]
 
     def in_memory(self) -> "Dataset":
         return self

@@ -58,6 +58,7 @@ class History:
     best_epoch: int = 0
     best: Validation | None = None
     losses: list[float] = field(default_factory=list)
+    validations: dict[int, Validation] = field(default_factory=dict)  # by epoch
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
 
@@ -120,7 +121,7 @@ def fit(
             due = epoch % schedule.validate_every == 0 or epoch == schedule.epochs
             if due:
                 model.eval()
-                result = validate()
+                result = history.validations[epoch] = validate()
                 if not math.isfinite(result.loss):
                     raise FloatingPointError(f"the validation loss is not finite in epoch {epoch}. Lower lr.")
                 if history.best is None or rank(result) > rank(history.best):

@@ -90,7 +90,7 @@ def test_the_record_is_small_misses_no_row_and_reads_no_label():
     data = datasets.from_graph(make_graph([], [], len(rows)), rows % 2)
     split = Split(*rows.tensor_split([200_000, 300_000]))
     seen = Seen.of(data, split)
-    assert len(json.dumps(dataclasses.asdict(seen))) < 2.5 * len(rows)
+    assert len(json.dumps(dataclasses.asdict(seen))) < 3 * len(rows)
     unseen = seen.unseen(data)[rows]
     assert not unseen[:300_000].any()
     assert unseen[300_000:].double().mean() > 0.999

@@ -1,6 +1,7 @@
 """The commands, each a thin call of a Python function."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -89,7 +90,7 @@ def train(
     options |= given(
         split=split, epochs=epochs, seed=seed, class_weights=class_weights, device=device, precision=precision
     )
-    options = assigned(assignments, "data", "model", "preset", "out", "progress") | options
+    options = assigned(assignments, "data", "model", "preset", "out", "progress", "callback") | options
     import_models(module)
     result = zoo.train(data.load(), model, preset=preset, out=out, progress=True, **options).metrics
     print_scores(result)
@@ -116,8 +117,8 @@ def evaluate(
 
     import_models(module)
     pipeline = load_pipeline(folder)
-    options = given(memory=memory, max_hours=max_hours, device=device, precision=precision)
-    result = zoo.evaluate(pipeline, data.load(pipeline), part=part, **options)
+    options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, metric=data.metric)
+    result = zoo.evaluate(pipeline, replace(data, metric=None).load(pipeline), part=part, **options)
     print_notes(result["notes"])
     if as_json:
         print(json.dumps(result, indent=2))

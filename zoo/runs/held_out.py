@@ -3,9 +3,10 @@
 import hashlib
 from typing import Any, NamedTuple
 
+import polars as pl
 from torch import Tensor
 
-from dgl_gt import Dataset
+from dgl_gt import Dataset, Split
 from dgl_gt.graph.build import node_keys
 from dgl_gt.splits import make_split
 from dgl_gt.tasks import task_of
@@ -43,11 +44,28 @@ def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:
     return None
 
 
+def parts_of_rows(run: dict[str, Any], data: Dataset) -> pl.Series:
+    """Each row's part in the run's split, or null. Of changed data, only ``train/val`` is known."""
+    seen, parts = Seen(**run["seen"]), pl.repeat(None, len(data.labels), dtype=pl.String, eager=True)
+    split = seen.split(data)
+    if _is_runs_graph(run, data, split, seen.shares_edges_with(data)):
+        for name, rows in (
+            {"train/val": (~seen.unseen(data)).nonzero()[:, 0]} if split is None else vars(split)
+        ).items():
+            parts.scatter(rows.numpy(), name)
+    return parts
+
+
+def _is_runs_graph(run: dict[str, Any], data: Dataset, split: Split | None, same_edges: bool) -> bool:
+    """Whether equal keys mean the same rows."""
+    has_ids = not task_of(data).one_graph or "key" in data.graph.ndata
+    return same_edges or (data.name == run["dataset"] and (has_ids or split is not None))
+
+
 def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
     seen, labelled = Seen(**run["seen"]), data.labelled
-    test, same_edges = seen.test_rows(data), seen.shares_edges_with(data)
-    has_ids = not task_of(data).one_graph or "key" in data.graph.ndata
-    if not (same_edges or (data.name == run["dataset"] and (has_ids or test is not None))):
+    split, same_edges = seen.split(data), seen.shares_edges_with(data)
+    if not _is_runs_graph(run, data, split, same_edges):
         note = "This is not the run's graph, going by its edges, so every labelled row is scored."
         if data.name == run["dataset"]:
             note += ' If these are the same nodes in a new order, give them ids in ndata["key"], in training too.'
@@ -60,8 +78,8 @@ def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
             "The edges are not the run's, but rows with its ids are taken for the same rows. If this is another graph "
             "whose ids merely coincide, use the part 'all'."
         )
-    if part != "unseen" and test is not None and labelled[test].any():
-        return HeldOut("test", test, notes)
+    if part != "unseen" and split is not None and labelled[split.test].any():
+        return HeldOut("test", split.test, notes)
     unseen = seen.unseen(data)
     if not (left_out := int((labelled & ~unseen).sum())):
         notes = ["None of the labelled rows was in the run's training or validation part."]

@@ -1,7 +1,7 @@
 """Applying a saved pipeline to any graph."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -9,12 +9,13 @@ import torch
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.devices import resolve_device
+from dgl_gt.data.dataset import Metric
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.inference import Outputs, check_feasible
-from dgl_gt.tasks.metrics import probabilities
+from dgl_gt.tasks.metrics import METRICS, probabilities
 from dgl_gt_datasets import tables
 from zoo.runs.checkpoint import Saved, load_pipeline
-from zoo.runs.held_out import PARTS, held_out
+from zoo.runs.held_out import PARTS, held_out, parts_of_rows
 from zoo.runs.pipeline import Pipeline
 from zoo.runs.progress import progress_bar
 from zoo.runs.protocols import Protocol
@@ -40,7 +41,13 @@ def _open(saved: Saved, data: Source, device: str | None, options: dict[str, Any
 
 
 def evaluate(
-    saved: Saved, data: Source, *, part: str = "auto", device: str | None = None, **options: Any
+    saved: Saved,
+    data: Source,
+    *,
+    part: str = "auto",
+    metric: Metric | None = None,
+    device: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """A pipeline's score on labelled data.
 
@@ -48,11 +55,15 @@ def evaluate(
         part: ``"test"`` is the test part of the run's own split, ``"unseen"`` is every row outside its training and
             validation parts, and ``"all"`` is every row. ``"auto"`` is the first where it can be found, and otherwise
             the second. So only ``"all"`` scores a row that the run trained or validated on.
+        metric: that of ``"score"``, by default the run's. ``"scores"`` has all of the task's.
         options: those of ``dgl_gt.inference.infer``.
     """
     check_choice("part", part, PARTS)
     pipeline = _open(saved, data, device, options)
     scored, notes = pipeline.encode(data)
+    if metric is not None:
+        check_choice(f"{scored.task} metric", metric, METRICS[scored.task])
+        scored = replace(scored, metric=metric)
     if not scored.labelled.any():
         raise ValueError(f"{scored.name} has no labels to score. Name the label column, or use predict.")
     run = pipeline.description.run
@@ -87,6 +98,7 @@ def predict(
     if out is not None:
         tables.check_output_path(out, inputs=data.paths, overwrite=overwrite)
     run, notes, done = pipeline.description.run, [], 0
+    known: dict[str, pl.Series] = {}
     if run.get("settings", {}).get("class_weights") and "seen" not in run:
         notes.append("This model's class weights inflate rare classes' probabilities. Train it again to mend that.")
 
@@ -94,6 +106,8 @@ def predict(
         update(0, "preparing features")
         encoded, found = pipeline.encode(data, labels=False)
         notes.extend(found)
+        if "seen" in run:  # a checkpoint of the first release has no split to give, and keeps its columns
+            known["split"] = parts_of_rows(run, encoded).gather(data.table_order.numpy())
         wide = pipeline.preprocess.widen(encoded.features)
         del encoded  # a table's features may take gigabytes
         return pipeline.preprocess.complete(graph, wide)
@@ -106,6 +120,8 @@ def predict(
 
     with progress_bar("predicting", graph.num_nodes(), progress) as update:
         columns = _columns(pipeline, data, pipeline.infer_prepared(graph, prepare, on_rows=on_rows, **options))
+        if known:
+            columns |= known | _label_columns(pipeline, data)
         if out is not None:
             update(graph.num_nodes(), "writing")
             notes.extend(tables.write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas))
@@ -134,3 +150,11 @@ def _columns(pipeline: Pipeline, data: Source, result: Outputs) -> dict[str, Any
     if result.embeddings is not None:
         columns["embedding"] = result.embeddings[order].numpy()
     return columns
+
+
+def _label_columns(pipeline: Pipeline, data: Source) -> dict[str, pl.Series]:
+    """The labels that the data has, if they are those of the pipeline's task."""
+    columns = [pl.Series(column) for column in data.known_labels(pipeline.encoding)]
+    names = ["label"] if len(columns) == 1 else [f"label_{name}" for name in pipeline.class_names]
+    usable = len(columns) == len(names) and any(column.count() for column in columns)
+    return dict(zip(names, columns, strict=True)) if usable else {}

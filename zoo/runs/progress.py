@@ -25,7 +25,18 @@ def progress_bar(title: str, total: int | None, show: bool) -> Iterator[Callable
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+    if (console := Console(stderr=True)).is_jupyter:  # where rich needs ipywidgets, and tqdm writes plain text
+        from tqdm import tqdm
+
+        with tqdm(desc=title, total=total, mininterval=0.25, miniters=0) as line:
+
+            def update(done: int, status: str) -> None:
+                line.set_postfix_str(status, refresh=False)
+                line.update(done - line.n)
+
+            yield update
+        return
     columns = BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(title, *columns, console=Console(stderr=True), refresh_per_second=4) as bar:
+    with Progress(title, *columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, status: bar.update(task, completed=done, description=status)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import resolve_device
@@ -16,8 +16,11 @@ from zoo.runs.pipeline import Pipeline
 from zoo.runs.protocols import Protocol
 from zoo.runs.settings import Settings
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, repr=False)
 class Run:
     """A trained pipeline, with the figures that ``metrics.json`` holds."""
 
@@ -25,6 +28,21 @@ class Run:
     metrics: dict[str, Any]
     data: Dataset
     protocol: Protocol
+
+    def __repr__(self) -> str:
+        found = self.metrics
+        val, test = ("none" if found[part] is None else f"{found[part]:.4f}" for part in ("val", "test"))
+        return (
+            f"Run of {found['model']['name']} on {found['dataset']!r}: {found['metric']} {val} val, {test} test\n"
+            f"  {found['train_graph']['labelled']:,} labels of the split {found['split']['name']!r}; best epoch "
+            f"{found['best_epoch']} of {found['epochs']}, in {found['train_seconds']:.1f} s"
+        )
+
+    def plot(self) -> "Figure":
+        """The learning curves."""
+        from zoo.runs.curves import learning_curves
+
+        return learning_curves(self.metrics)
 
     @classmethod
     def restore(cls, source: Source, saved: Saved, metrics: dict[str, Any], device: str = "cpu") -> "Run":

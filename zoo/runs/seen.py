@@ -1,7 +1,7 @@
 """Which rows a run saw, kept in its checkpoint so that ``evaluate`` can leave them out. It holds no label.
 
 The keys of the training and validation parts go into a Bloom filter of two bytes a row. It never misses one of them,
-and takes fewer than one other row in a thousand for one. The test part is kept exactly, as a bit for each row.
+and takes fewer than one other row in a thousand for one. While the rows are the run's, a bit a row gives each part.
 """
 
 import base64
@@ -49,13 +49,13 @@ class Seen:
     Attributes:
         rows: a hash of all the rows' keys, in order.
         used: the Bloom filter of the training and validation parts.
-        test: which of the rows were the test part.
+        parts: which of the rows were in each part of the split.
         edges: the keys of a few edges, by which the graph is known again.
     """
 
     rows: str
     used: str
-    test: str
+    parts: dict[str, str]
     edges: list[int]
 
     @classmethod
@@ -65,19 +65,19 @@ class Seen:
         used = np.zeros(np.clip(_BITS_A_ROW * len(seen), _LEAST_BITS, _MOST_BITS), bool)
         for slots in _slots(seen, len(used)):
             used[slots] = True
-        test = np.zeros(len(keys), bool)
-        test[split.test.numpy()] = True
+        parts = {name: _pack(np.bincount(rows, minlength=len(keys)) > 0) for name, rows in vars(split).items()}
         edges = edge_keys(data.graph, step=1 + data.graph.num_edges() // _EDGES)
-        return cls(_digest(keys), _pack(used), _pack(test), edges.tolist())
+        return cls(_digest(keys), _pack(used), parts, edges.tolist())
 
     def shares_edges_with(self, data: Dataset) -> bool:
         """Whether the data has enough of the run's edges to be the same graph."""
         return bool(self.edges) and np.isin(self.edges, edge_keys(data.graph)).mean() >= _SHARED_EDGES
 
-    def test_rows(self, data: Dataset) -> Tensor | None:
-        """The run's test part, or None unless the data has exactly the run's rows."""
-        same = _digest(task_of(data).row_keys()) == self.rows
-        return torch.from_numpy(np.flatnonzero(_unpack(self.test))) if same else None
+    def split(self, data: Dataset) -> Split | None:
+        """The run's split, or None unless the data has exactly the run's rows."""
+        if _digest(task_of(data).row_keys()) != self.rows:
+            return None
+        return Split(**{name: torch.from_numpy(_unpack(bits)) for name, bits in self.parts.items()})
 
     def unseen(self, data: Dataset) -> Tensor:
         """Boolean ``[n]``: the rows that were in neither the training nor the validation part."""

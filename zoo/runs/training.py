@@ -30,6 +30,7 @@ def train(
     split: str | Split | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    callback: Callable[[History], object] = lambda _: None,
     **options: Any,
 ) -> Run:
     """Train a registered model, and test the weights of its best validation epoch.
@@ -39,6 +40,7 @@ def train(
             so a run that is interrupted or killed leaves its best weights. If the folder holds a finished run, they go
             to its subfolder ``unfinished`` until this one finishes, and then the earlier run moves to ``replaced-N``.
         progress: print the split, notes on the data and a progress bar.
+        callback: called after each epoch with the ``History`` so far.
         options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
     """
     if not (skeleton := skeleton_of(data)).labelled.any():
@@ -47,7 +49,9 @@ def train(
     if split is not None:
         options["split"] = "given" if given else split
     settings, model_options = resolve(skeleton, model, preset, options)
-    return train_resolved(data, model, settings, model_options, split=given, out=out, progress=progress)
+    return train_resolved(
+        data, model, settings, model_options, split=given, out=out, progress=progress, callback=callback
+    )
 
 
 def train_resolved(
@@ -92,14 +96,16 @@ def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Call
     def validate() -> Validation:
         options = {"precision": settings.precision, "max_hours": settings.max_hours}
         outputs = pipeline.infer_prepared(validation.graph, validation.features, **options).outputs
-        return Validation(
-            task.score(pipeline.decisions(outputs)), float(task.loss(outputs.double(), validation.labels))
-        )
+        scored, labels = outputs.double(), validation.labels
+        if validation.task == "regression":  # in the units of the training loss
+            scored, labels = (x / pipeline.targets.std.cpu() for x in (scored, labels))
+        return Validation(task.score(pipeline.decisions(outputs)), float(task.loss(scored, labels)))
 
     def on_epoch(history: History) -> None:
         best = None if history.best is None else history.best.score
         kept = {name: getattr(history, name) for name in ("best_epoch", "train_seconds", "eval_seconds", "losses")}
-        run.metrics |= {"val": best, "epochs": history.epoch, **kept}
+        curve = [{"epoch": epoch, **result._asdict()} for epoch, result in history.validations.items()]
+        run.metrics |= {"val": best, "epochs": history.epoch, **kept, "validations": curve}
         if folder is not None and history.best_epoch == history.epoch:
             write_run(folder, pipeline, run.metrics)
         update(history.epoch, f"loss {history.losses[-1]:.4f}" + ("" if best is None else f", best val {best:.4f}"))

@@ -47,6 +47,9 @@ class Tables:
     _class_values: tuple[ClassValue, ...]
     _read_options: dict[str, Any]
 
+    def __repr__(self) -> str:
+        return f"Tables with the feature columns {listing(self._roles.features) or '(none)'}, on\n{self.skeleton!r}"
+
     def fit(self, nodes: Tensor) -> TableEncoding:
         """Fit the encoding of the features on these nodes alone. In a graph-level set they are nodes too."""
         chosen = np.unique(nodes.cpu().numpy())
@@ -97,6 +100,19 @@ class Tables:
         with reading(self._table.where):
             features, notes = encode_columns(self._table, encoding.columns, self.ids, self._nodes.positions)
         return replace(data, features=torch.from_numpy(features)), notes
+
+    def known_labels(self, encoding: TableEncoding) -> list[pl.Series]:
+        """The cells of the encoding's label columns in ``table_order``, or nothing unless it has them all.
+
+        They are not read as labels, so they may hold anything. A graph has the first that its nodes give.
+        """
+        table, names = self._table, encoding.read_options.get("label") or ["label"]
+        if table is None or len(found := list(filter(None, map(table.find, names)))) < len(names):
+            return []
+        owners = pl.Series(" ".join(["row of", *found]), self._nodes.owners[self._nodes.positions])  # a name of its own
+        with reading(table.where):
+            by_row = table.read(found).group_by(owners, maintain_order=True)
+            return by_row.agg(pl.all().drop_nulls().first()).get_columns()[1:]
 
     def in_memory(self) -> "Tables":
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""

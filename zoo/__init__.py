@@ -3,11 +3,11 @@
 Names are imported on first use, so that ``dgl-gt --help`` does not wait for torch.
 """
 
-import importlib
+import importlib.metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from zoo.models.registry import build, config, names, register
+    from zoo.models.registry import build, config, names, options, register
     from zoo.runs.checkpoint import load, save
     from zoo.runs.pipeline import Pipeline
     from zoo.runs.prediction import evaluate, predict
@@ -19,7 +19,7 @@ _MODULES = {
     "runs.checkpoint": ("load", "save"),
     "runs.pipeline": ("Pipeline",),
     "runs.prediction": ("evaluate", "predict"),
-    "models.registry": ("build", "config", "names", "register"),
+    "models.registry": ("build", "config", "names", "options", "register"),
     "sweeps.driver": ("sweep",),
     "runs.run": ("Run",),
     "runs.training": ("train",),
@@ -33,6 +33,7 @@ __all__ = [
     "evaluate",
     "load",
     "names",
+    "options",
     "predict",
     "register",
     "save",
@@ -42,6 +43,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.metadata.version("dgl-gt")
     for module, exported in _MODULES.items():
         if name in exported:
             return getattr(importlib.import_module(f"zoo.{module}"), name)

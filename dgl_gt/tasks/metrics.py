@@ -107,7 +107,7 @@ def per_class(outputs: Tensor, labels: Tensor, names: tuple[str, ...]) -> list[d
 
     classes = range(outputs.shape[1])
     found = precision_recall_fscore_support(
-        labels[known], outputs.argmax(1)[known], labels=classes, zero_division=math.nan
+        labels[known], outputs.argmax(1)[known], labels=classes, average=None, zero_division=math.nan
     )
     shares = ([None if math.isnan(share) else share for share in column.tolist()] for column in found[:3])
     rows = zip(names or map(str, classes), map(int, found[3]), *shares, strict=True)

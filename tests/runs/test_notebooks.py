@@ -4,6 +4,8 @@ import builtins
 import json
 import re
 import sys
+import tomllib
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ import torch
 from sklearn.metrics import f1_score
 from typer.testing import CliRunner
 
+import dgl_gt
 import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt import dgl
@@ -104,6 +107,7 @@ def test_a_graph_carries_the_labels_that_any_of_its_nodes_gives():
     ]
 
 
+@pytest.mark.needs_dgl
 def test_a_set_of_graphs_works_in_dgls_loader():
     graphs = [dgl.rand_graph(3 + i, 2 * i) for i in range(7)]
     features = [torch.randn(graph.num_nodes(), 2) for graph in graphs]
@@ -114,3 +118,9 @@ def test_a_set_of_graphs_works_in_dgls_loader():
     assert labels.tolist() == [0, 1, 0]
     assert torch.equal(batch.ndata["feat"], torch.cat(features[4:]))
     assert torch.equal(torch.stack(batch.edges()), torch.stack(dgl.batch(graphs[4:]).edges()))
+
+
+def test_the_version_and_a_models_options():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert zoo.__version__ == dgl_gt.__version__ == project["version"]
+    assert "hops" in zoo.options("sgt")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from zoo.runs.run import Run
     from zoo.runs.training import train
     from zoo.sweeps.driver import sweep
+    from zoo.sweeps.tuning.driver import tune
 
 _MODULES = {
     "runs.checkpoint": ("load", "save"),
@@ -21,6 +22,7 @@ _MODULES = {
     "runs.prediction": ("evaluate", "predict"),
     "models.registry": ("build", "config", "names", "options", "register"),
     "sweeps.driver": ("sweep",),
+    "sweeps.tuning.driver": ("tune",),
     "runs.run": ("Run",),
     "runs.training": ("train",),
 }
@@ -39,6 +41,7 @@ __all__ = [
     "save",
     "sweep",
     "train",
+    "tune",
 ]
 
 

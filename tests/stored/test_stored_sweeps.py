@@ -8,6 +8,7 @@ import pytest
 
 import dgl_gt_datasets as datasets
 import zoo
+from zoo.sweeps.report.reading import read_results
 
 VERSION_1 = Path(__file__).parent / "version-1"
 
@@ -19,3 +20,8 @@ def test_a_sweep_folder_is_reused_whole(tmp_path, monkeypatch):
     grid = {"train_fractions": [1], "test_fractions": [0.5, 1], "seeds": [0], "baseline": False}
     rows = zoo.sweep(tables, ["gcn"], **grid, epochs=3, hidden=4, out=folder).rows
     assert [row["score"] for row in rows] == pl.read_csv(VERSION_1 / "sweep" / "results.csv")["score"].to_list()
+
+
+def test_a_table_of_results_is_read():
+    summary = read_results(VERSION_1 / "sweep").summary()
+    assert [(row["test_fraction"], row["mean"]) for row in summary] == [(0.5, 2 / 6), (1.0, 5 / 12)]

@@ -84,6 +84,13 @@ def test_workers_under_nannies_share_the_memory_of_their_host(sphere, trouble, t
     assert int(result.rows[0]["error"].split()[-1]) < 0.7 * available_bytes()
 
 
+def test_a_search_leaves_what_train_gives_for_its_best_values(sphere, tmp_path, cluster):
+    run = zoo.tune(sphere, "gcn", trials=4, scheduler=cluster[0], out=tmp_path / "out", epochs=3, hidden=8)
+    trained = zoo.train(sphere, "gcn", epochs=3, hidden=8, **run.metrics["tuning"]["values"])
+    assert (run.metrics["val"], run.metrics["test"]) == (trained.metrics["val"], trained.metrics["test"])
+    assert len((tmp_path / "out" / "tuning" / "trials.csv").read_text().splitlines()) == 5
+
+
 def test_a_missing_scheduler_gets_a_message(sphere, tmp_path):
     import socket
 

@@ -56,12 +56,12 @@ def test_a_model_in_a_script_without_a_guard(tmp_path, read_rows):
     }
 
 
-def test_a_dry_run_prints_every_cell_and_writes_nothing(tmp_path):
+def test_a_dry_run_prints_a_summary_and_writes_nothing(tmp_path):
     data = "--dataset synthetic-threads --dataset-option num_graphs=20"
-    grid = "--models gcn --no-baseline --seeds 0 --train-fractions 0.5,1 --test-fractions 1 --set hidden=8"
+    grid = "--models gcn --no-baseline --seeds 0 --train-fractions 0.1,0.2,0.5,1 --set hidden=8"
     ended = CliRunner().invoke(app, [*f"sweep {data} {grid} --dry-run --out".split(), str(tmp_path / "out")])
     threads = datasets.load("synthetic-threads", num_graphs=20)
     run = zoo.train(threads, "gcn", protocol="paper", epochs=1, hidden=8)
-    _, _, whole, _, summary = ended.output.splitlines()
-    assert whole.split()[:4] == ["gcn", "0", "1", f"{run.metrics['train_graph']['nodes']:,}"]
-    assert summary.startswith("2 cells from 2 trainings") and not (tmp_path / "out").exists()
+    _, model, _, training, _, summary = ended.output.splitlines()
+    assert model.split()[:3] == ["gcn", "4", "0"] and f" to {run.metrics['train_graph']['nodes']:,} nodes" in training
+    assert summary.startswith("80 cells from 4 trainings") and not (tmp_path / "out").exists()

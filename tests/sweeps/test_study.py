@@ -56,6 +56,12 @@ def test_a_users_model_takes_only_the_presets_samples(plan, sphere):
     ("arguments", "message"),
     [
         ({"models": ["gnc"]}, "Did you mean 'gcn'"),
+        ({"models": ["gcn:hops=2"]}, "option for gcn 'hops'"),
+        ({"models": ["gcn:split=random"]}, "same samples"),
+        ({"models": ["gcn:seed=1"]}, "Give seeds"),
+        ({"model_options": {"gnc": {"lr": 0.1}}}, "Did you mean 'gcn'"),
+        ({"split": "official:all"}, "no published split"),
+        ({"split": "kfold:all/1"}, "N of 2 or more"),
         ({"models": []}, "models: .* at least 1 item"),
         ({"num_heads": 8}, "option for gcn, mlp: 'num_heads'"),
         ({"models": ["sgt"], "hidden": 10, "num_heads": 4}, "multiple of num_heads"),

@@ -44,7 +44,7 @@ def test_after_kill_9_it_goes_on_to_the_same_scores(sphere, trouble, tmp_path, w
         try:
             wait_until(gate.exists)
             worker = psutil.Process(int(gate.read_text()))
-            with pytest.raises(OSError, match="another sweep is running"):
+            with pytest.raises(OSError, match="another sweep or search is running"):
                 zoo.sweep(sphere, out=out, **same)
         finally:
             first.kill()

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from collections import Counter
@@ -5,10 +6,15 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
+import torch
+from typer.testing import CliRunner
 
 import dgl_gt_datasets as datasets
 import zoo
+from dgl_gt import Split
 from dgl_gt.splits import make_split
+from zoo.cli import app
+from zoo.sweeps.report.reading import read_results
 
 GRID = {"train_fractions": [0.3, 1], "test_fractions": [0.5, 1], "seeds": [0, 1], "epochs": 4, "hidden": 8}
 
@@ -105,3 +111,51 @@ def test_parquet_tables_under_the_full_protocol_need_no_file(tmp_path):
     errors = labels[split.test] - labels[run.protocol.sample().rows].mean()
     assert (whole["metric"], whole["test_nodes"]) == ("rmse", 200)
     assert whole["majority_score"] == pytest.approx(np.sqrt((errors**2).mean()))
+
+
+def test_variants_over_folds_give_what_train_gives_with_mean_and_deviation(sphere, tmp_path):
+    grid = {"train_fractions": [1], "test_fractions": [1], "seeds": [0], "epochs": 3, "split": "kfold:all/3"}
+    own = {"gcn": {"hidden": 8}, "deep": {"model": "gcn", "num_layers": 3}}
+    expected = {"gcn": {}, "gcn:lr=0.05:hidden=4": {"lr": 0.05, "hidden": 4}, "deep": {"num_layers": 3}}
+    expected["gcn:num_layers=3"] = expected["deep"]
+    result = zoo.sweep(sphere, list(expected), model_options=own, baseline=False, out=tmp_path, **grid)
+    assert len(result.rows) == 12 and len(list(tmp_path.glob("runs/*.json"))) == 9
+    assert sum(row["test_nodes"] for row in result.rows[:3]) == 400
+    for row, (name, options) in zip(result.summary(), expected.items(), strict=True):
+        options = {"protocol": "paper", "epochs": 3, "hidden": 8, **options}
+        scores = [zoo.train(sphere, "gcn", split=f"kfold:{k}/3", **options).metrics["test"] for k in range(3)]
+        assert (row["model"], row["runs"]) == (name, 3)
+        assert (row["mean"], row["std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+        assert f"{row['mean']:.4f} ± {row['std']:.4f}" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_all_published_splits_are_swept(sphere):
+    splits = tuple(Split(torch.arange(size), torch.arange(200, 300), torch.arange(300, 400)) for size in (50, 70))
+    grid = {"train_fractions": [1], "test_fractions": [1], "seeds": [0], "split": "official:all", "dry_run": True}
+    rows = zoo.sweep(dataclasses.replace(sphere, splits=splits), ["mlp"], **grid).rows
+    assert [(row["split"], row["train_nodes"]) for row in rows] == [("official:0", 50), ("official:1", 70)]
+
+
+def test_the_figures_are_drawn_again_from_the_table_alone(finished, tmp_path):
+    out, result = finished
+    table = shutil.copy(out / "results.csv", tmp_path)
+    assert read_results(table).rows == result.rows
+    ended = CliRunner().invoke(app, ["figures", str(table), "--out", str(tmp_path / "new")], catch_exceptions=False)
+    assert str(result.curve("gcn")[1.0]) in ended.output
+    for figure in out.glob("figures/*.png"):
+        assert (tmp_path / "new" / figure.name).read_bytes() == figure.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("train_fraction", "size", "no column 'train_fraction'"),
+        (",0.3,", ",x,", "cannot read"),
+        (",0.3,", ",,", "row 1 of .* has no train_fraction"),
+        ("accuracy", "rmse", "one metric"),
+    ],
+)
+def test_a_damaged_table_is_named(copy, old, new, message):
+    (copy / "results.csv").write_text((copy / "results.csv").read_text().replace(old, new, 1))
+    with pytest.raises(ValueError, match=message):
+        read_results(copy)

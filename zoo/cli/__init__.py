@@ -8,7 +8,8 @@ import typer
 
 from zoo.cli import commands
 from zoo.cli.mistakes import message_for_user
-from zoo.cli.sweep import sweep
+from zoo.cli.sweep import figures, sweep
+from zoo.cli.tune import tune
 
 app = typer.Typer(
     help="Graph transformers that train on a small sample of a graph and run on the whole graph.",
@@ -18,7 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(commands.list_names)
-for command in (commands.doctor, commands.info, commands.train, commands.evaluate, commands.predict, sweep):
+for command in (commands.doctor, commands.info, commands.train, commands.evaluate, commands.predict):
+    app.command()(command)
+for command in (tune, sweep, figures):
     app.command()(command)
 
 

@@ -1,4 +1,4 @@
-"""The ``sweep`` command."""
+"""The commands ``sweep`` and ``figures``."""
 
 import sys
 from collections.abc import Callable
@@ -41,14 +41,15 @@ def sweep(
     ] = None,
     out: Annotated[Path | None, Option(help="The folder for results.csv, figures and report.html.")] = None,
     models: Annotated[
-        list[str] | None, Option(metavar="A,B", help="By default gcn,gt-gnn,sgt-rpearl,exphormer.")
+        list[str] | None,
+        Option(metavar="A,B", help="Models, or such as sgt:hops=2. By default gcn,gt-gnn,sgt-rpearl,exphormer."),
     ] = None,
     train_fractions: Fractions = None,
     test_fractions: Fractions = None,
     seeds: Annotated[list[str] | None, Option(metavar="S,S", help="The seeds themselves; by default 0,1,2.")] = None,
     protocol: Annotated[str | None, Option(help="paper (the default: each part its own graph) or full.")] = None,
     sampler: shared.Sampler = None,
-    split: shared.SplitName = None,
+    split: Annotated[str | None, Option(help="As in train, or several: official:all or kfold:all[/N].")] = None,
     preset: shared.Preset = None,
     assignments: shared.Assignments = None,
     epochs: shared.Epochs = None,
@@ -56,7 +57,7 @@ def sweep(
     margin: Annotated[
         float | None, Option(help="How near the largest fraction's score is enough (default 0.01).")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only print each cell's size and estimated memory.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the work and its estimated memory.")] = False,
     workers: Annotated[int | None, Option(help="Local processes, which share the threads (default 1).")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
     device: shared.Device = None,
@@ -92,31 +93,58 @@ def sweep(
         raise Exit(CELLS_FAILED)
 
 
+def figures(
+    results: Annotated[list[Path], Argument(help="A sweep's results.csv or its folder; or several on the same data.")],
+    out: Annotated[Path, Option(help="The folder for the PNG files.")],
+    margin: Annotated[float, Option(min=0, help="How near the largest fraction's score is enough.")] = 0.01,
+) -> None:
+    """Draw a sweep's figures again from its results.csv alone."""
+    from zoo.sweeps.report.figures import write_figures
+    from zoo.sweeps.report.reading import read_results
+
+    files = write_figures(result := read_results(*results, margin=margin), out)
+    _print_summary(result)
+    print(f"\nWrote {', '.join(file.name for file in files.values())} in {out}")
+
+
 def _print_plan(result: "SweepResult") -> None:
     from dgl_gt.memory import available_bytes, format_bytes
 
-    header = ("model", "seed", "train", "nodes", "edges", "test", "nodes", "edges", "memory", "")
-    sizes = [f"{part}_{name}" for part in ("train", "test") for name in ("fraction", "nodes", "edges")]
     free, lines = available_bytes(), []
-    for row in result.rows:
-        needed = row["estimated_bytes"]
-        state = "done" if row["status"] == "done" else "too large" if needed and needed > free else ""
-        figures = [f"{row[name]:g}" if name.endswith("fraction") else row[name] for name in sizes]
-        lines.append((row["model"], row["seed"], *figures, needed and format_bytes(needed), state))
-    print_table(lines, header)
+    for model in result.axis("model"):
+        rows = [row for row in result.rows if row["model"] == model]
+        runs, left = {row["run"] for row in rows}, {row["run"] for row in rows if row["status"] != "done"}
+        peak = max(row["estimated_bytes"] or 0 for row in rows)
+        large = [row["train_fraction"] for row in rows if (row["estimated_bytes"] or 0) > free]
+        verdict = f"too large from fraction {min(large):g}" if large else ""
+        lines.append((model, len(runs), len(runs - left), format_bytes(peak) if peak else None, verdict))
+    print_table(lines, ("model", "trainings", "done", "memory", ""))
+    print()
+    for part, title in (("train", "Training"), ("test", "Test")):
+        ranges = {name: _range(result.axis(f"{part}_{name}")) for name in ("fraction", "nodes", "edges")}
+        print("{title} graphs: fraction {fraction}, {nodes} nodes, {edges} edges.".format(title=title, **ranges))
     done = sum(row["status"] == "done" for row in result.rows)
     print(
-        f"\n{len(lines):,} cells from {len(result.axis('run')):,} trainings; {done:,} cells are done. "
+        f"{len(result.rows):,} cells from {len(result.axis('run')):,} trainings; {done:,} cells are done. "
         f"Memory is a worker's estimated peak; {format_bytes(free)} is free here."
     )
 
 
+def _range(values: list[float]) -> str:
+    return " to ".join(f"{value:,.10g}" for value in sorted({min(values), max(values)}))
+
+
 def _print_summary(result: "SweepResult") -> None:
-    rows: list[Any] = [
-        (each.model, f"{each.largest_fraction:g}", each.largest_score, f"{each.fraction:g}", each.score)
-        for each in result.enough()
-    ]
+    rows: list[Any] = []
+    for each in result.enough():
+        scores, last = result.curve(each.model), each.largest_fraction
+        validation = result.curve(each.model, "val").get(last)
+        rows.append((each.model, f"{last:g}", validation and validation.mean, scores[last]))
+        rows[-1] += (f"{each.fraction:g}", scores[each.fraction])
     if majority := result.curve(None, "majority_score"):
-        rows.append((result.majority_name, f"{max(majority):g}", majority[max(majority)].mean, "", ""))
-    header = ("model", "largest fraction", result.metric, f"smallest within {result.margin:g}", result.metric)
-    print_table(rows, header)
+        rows.append((result.majority_name, f"{max(majority):g}", "", majority[max(majority)], "", ""))
+    print_table(rows, ("model", "fraction", "val", "test", "enough", "test"))
+    print(
+        f"{result.metric} at test fraction {max(result.axis('test_fraction')):g}, mean ± standard deviation. "
+        f"Enough is the smallest fraction within {result.margin:g}."
+    )

@@ -50,14 +50,17 @@ def sweep(
     What ``out`` already holds of this config is not done again. A cell that fails raises nothing: see ``failed``.
 
     Args:
-        model_options: options by model, which win over ``options``.
+        models: names of models, or of variants: ``"sgt:hops=2:lr=0.01"``, or any name whose ``model_options`` have a
+            ``model``.
+        model_options: options by model or variant, which win over ``options``.
         module: a module or ``.py`` file that registers the user's models.
         baseline: add ``mlp`` to the models.
         margin: how close to the largest fraction's score a smaller one must come to be enough.
         workers: local processes, which share torch's threads.
         scheduler: a Dask scheduler's address or a ``distributed.Client``, in place of local processes.
         dry_run: train and write nothing, and give each row an ``estimated_bytes``.
-        options: any of ``Settings`` and of the models. Each goes to the models that take it.
+        options: any of ``Settings`` and of the models. Each goes to the models that take it. The ``split`` may be
+            several: ``"official:all"`` or ``"kfold:all[/N]"``.
     """
     if out is None and not dry_run:
         raise ValueError("a sweep needs a folder for its results. Give it out (--out DIR).")
@@ -77,7 +80,8 @@ def sweep(
         _read(grid, folder, payload)
         folder.begin(config := grid.config())
         try:
-            if steps := deque(step for run in grid.runs for step in _steps_left(run, grid, folder)):
+            distinct = {run.key: run for run in grid.runs}.values()  # two variants may come to the same
+            if steps := deque(step for run in distinct for step in _steps_left(run, grid, folder)):
                 with open_runner(payload, workers, scheduler, folder.path) as runner:
                     _work(steps, grid, folder, runner, progress)
         finally:
@@ -116,7 +120,7 @@ def _work(steps: deque[Step], grid: Grid, folder: Folder, runner: Runner, progre
             steps.extendleft(reversed(left) if at is None else ())
             if not left:
                 write_csv(folder.results, rows := _results(grid, folder).rows)
-            status = f"{run.model!r}, seed {run.settings.seed}, fraction {run.settings.fraction:g}: {figures['status']}"
+            status = f"{run.name!r}, seed {run.settings.seed}, fraction {run.settings.fraction:g}: {figures['status']}"
             update(sum(row["status"] != "pending" for row in rows), status)
 
 
@@ -124,7 +128,7 @@ def _results(grid: Grid, folder: Folder) -> SweepResult:
     """A row a cell, as far as the folder has it."""
     rows = [
         row_of(known, folder.training(run), folder.test(run, known["test_fraction"]))
-        for run in sorted(grid.runs, key=lambda run: grid.models.index(run.model))
+        for run in sorted(grid.runs, key=lambda run: grid.names.index(run.name))
         for known in grid.cells(run)
     ]
     trainings = [folder.training(run) for run in grid.runs]
@@ -138,7 +142,7 @@ def _results(grid: Grid, folder: Folder) -> SweepResult:
 def _estimated(grid: Grid, result: SweepResult) -> SweepResult:
     """With each cell's estimated peak memory. A model that cannot be run gets None."""
     peaks: dict[str, int] = {}
-    for model in grid.models:
+    for model in grid.names:
         try:
             peaks |= estimated_peaks(grid, model)
         except Exception as error:

@@ -43,10 +43,10 @@ def _kept_bytes(model: nn.Module, width: int, degree: int) -> float:
 
 def estimated_peaks(grid: Grid, name: str) -> dict[str, int]:
     """By key, the ``peak_bytes`` of one model's runs."""
-    runs, small = [run for run in grid.runs if run.model == name], excerpt(grid.data)
+    runs, small = [run for run in grid.runs if run.name == name], excerpt(grid.data)
     options, settings = runs[0].options, replace(runs[0].settings, split="random", fraction=1.0)
     with torch.random.fork_rng(devices=[]):
-        model = prepare(small, name, options, Protocol(small, settings)).run.pipeline.model
+        model = prepare(small, runs[0].model, options, Protocol(small, settings)).run.pipeline.model
         width = registry.config(model)["in_feats"]
         one, three = (_kept_bytes(model, width, degree) for degree in (1, 3))
     per_edge = max(0.0, (three - one) / 2)

@@ -12,12 +12,17 @@ from zoo.runs.settings import Settings, resolve
 from zoo.runs.versions import versions
 from zoo.sweeps.plan.fingerprints import code_fingerprints, data_fingerprint
 from zoo.sweeps.plan.request import Request
-from zoo.sweeps.plan.runs import SHARED, Planned, check_options, options_by_model, planned
+from zoo.sweeps.plan.runs import SHARED, Planned, check_options, planned, splits_of, variants
 
 
 def _graph_columns(prefix: str, part: Dataset) -> dict[str, Any]:
     figures = {**degree_summary(part.graph), "labelled": int(part.labelled.sum())}
     return {f"{prefix}_{name}": value for name, value in figures.items()}
+
+
+def _sampling(settings: Settings) -> tuple[Any, ...]:
+    """What the graphs of a sweep's runs can differ by, beside the fraction."""
+    return settings.seed, settings.split, settings.train_graph
 
 
 class Grid:
@@ -26,24 +31,26 @@ class Grid:
     def __init__(self, data: Source, request: Request) -> None:
         if not (skeleton := skeleton_of(data)).labelled.any():
             raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
-        self.data, self.request, given = data.in_memory(), request, options_by_model(skeleton.name, request)
-        self.models = list(given)
-        settings = [resolve(skeleton, model, None, options)[0] for model, options in given.items()]
+        self.data, self.request, given = data.in_memory(), request, variants(skeleton.name, request)
+        self.names, self.models = list(given), {model for model, _ in given.values()}
+        settings = [resolve(skeleton, model, None, options)[0] for model, options in given.values()]
         for name in SHARED:
             if len(values := {getattr(each, name) for each in settings}) > 1:
                 raise ValueError(f"the preset gives the models different samples, by {name} {values}. Set it for all.")
         self.fingerprint = data_fingerprint(self.data, with_splits=settings[0].split.startswith("official"))
-        fingerprints = {model: {"data": self.fingerprint, **code_fingerprints(model)} for model in given}
+        hashes = {model: {"data": self.fingerprint, **code_fingerprints(model)} for model in self.models}
+        self.splits = splits_of(skeleton, settings[0].split)
         self.runs = [
-            planned(skeleton, model, {**options, "seed": seed, "fraction": fraction}, fingerprints[model])
+            planned(skeleton, model, {**options, "seed": seed, "split": split, "fraction": size}, hashes[model], name)
             for seed in request.seeds
-            for fraction in request.train_fractions
-            for model, options in given.items()
+            for split in self.splits
+            for size in request.train_fractions
+            for name, (model, options) in given.items()
         ]
         for run in self.runs[: len(given)]:
             check_options(run)
         self._graphs: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-        for each in {(run.settings.seed, run.settings.train_graph): run.settings for run in self.runs}.values():
+        for each in {_sampling(run.settings): run.settings for run in self.runs}.values():
             self._measure_graphs(each)
 
     def _measure_graphs(self, settings: Settings) -> None:
@@ -53,21 +60,22 @@ class Grid:
         for fraction in self.request.train_fractions:
             protocol = Protocol(protocol.data, replace(settings, fraction=fraction), protocol.split)
             training = protocol.training(protocol.sample()).cut(protocol.data)
-            trained = {"seed": settings.seed, "train_fraction": fraction, **_graph_columns("train", training)}
-            self._graphs[settings.seed, settings.train_graph, fraction] = [
+            trained = {"seed": settings.seed, "split": settings.split, "train_fraction": fraction}
+            trained |= _graph_columns("train", training)
+            self._graphs[_sampling(settings), fraction] = [
                 {**trained, **columns, "majority_score": task.majority_score(training)} for columns, task in tested
             ]
 
     def cells(self, run: Planned) -> list[dict[str, Any]]:
         """The columns of a run's rows that are known beforehand, a row a test fraction."""
-        graphs = self._graphs[run.settings.seed, run.settings.train_graph, run.settings.fraction]
-        return [{"model": run.model, "metric": self.data.skeleton.metric, "run": run.key, **each} for each in graphs]
+        graphs = self._graphs[_sampling(run.settings), run.settings.fraction]
+        return [{"model": run.name, "metric": self.data.skeleton.metric, "run": run.key, **each} for each in graphs]
 
     def config(self) -> dict[str, Any]:
         """The whole request, resolved."""
 
         def without_axes(values: dict[str, Any]) -> dict[str, Any]:
-            return {name: value for name, value in values.items() if name not in ("seed", "fraction")}
+            return {name: value for name, value in values.items() if name not in ("seed", "split", "fraction")}
 
         data = self.data.skeleton
         described = {"name": data.name, "level": data.level, "task": data.task, "metric": data.metric}
@@ -75,12 +83,14 @@ class Grid:
             "data": {**described, **degree_summary(data.graph), "fingerprint": self.fingerprint},
             "protocol": self.runs[0].settings.protocol,
             **self.request.model_dump(include={"preset", "seeds", "train_fractions", "test_fractions", "margin"}),
+            "splits": self.splits,
             "models": {
-                run.model: {
+                run.name: {
+                    "model": run.model,
                     **{part: without_axes(run.identity[part]) for part in ("options", "settings")},
                     "code": run.identity["code"],
                 }
-                for run in self.runs[: len(self.models)]
+                for run in self.runs[: len(self.names)]
             },
             "versions": versions(),
             "runs": [run.key for run in self.runs],

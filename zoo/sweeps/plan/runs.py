@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from zoo.models import registry
 from zoo.models.builders import BUILT_IN
 from zoo.models.presets import preset_options
 from zoo.runs.settings import Settings, resolve
+from zoo.runs.source import assigned
 from zoo.sweeps.plan.request import Request
 
 BASELINE = "mlp"
@@ -22,13 +24,18 @@ SHARED = ("protocol", "split", "sampler", "max_part_nodes")
 """The settings that decide splits and samples, and so must be the same for all models."""
 
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
+_WIDTHS = {"in_feats", "out_feats"}  # the data decides them
 _AXES = {"fraction": "train_fractions", "num_nodes": "train_fractions", "seed": "seeds"}
 
 
 @dataclass(frozen=True, eq=False)
 class Planned:
-    """One training. ``identity`` is all that its results depend on, as plain JSON, and ``key`` is the hash of that."""
+    """One training. ``identity`` is all that its results depend on, as plain JSON, and ``key`` is the hash of that.
 
+    ``name`` is what the results call it: its model's name, or that of a variant.
+    """
+
+    name: str
     model: str
     settings: Settings
     options: dict[str, Any]
@@ -36,23 +43,25 @@ class Planned:
     key: str
 
 
-def planned(data: Dataset, model: str, given: Mapping[str, Any], fingerprints: Mapping[str, Any]) -> Planned:
+def planned(
+    data: Dataset, model: str, given: Mapping[str, Any], fingerprints: Mapping[str, Any], name: str = ""
+) -> Planned:
     """The run that ``zoo.train`` makes of these options."""
     settings, own = resolve(data, model, None, given)
-    parameters = {key: p for key, p in registry.parameters_of(model).items() if key not in ("in_feats", "out_feats")}
-    options = {key: p.default for key, p in parameters.items() if p.default is not p.empty} | own
+    options = {key: value for key, value in registry.options(model).items() if key not in _WIDTHS} | own
     resolved = dataclasses.asdict(settings)
     del resolved["max_hours"]  # it only refuses work, and raising it must not undo what is done
     try:
         text = json.dumps({**fingerprints, "model": model, "options": options, "settings": resolved}, sort_keys=True)
     except TypeError as error:
         raise ValueError(f"the options of {model} must be plain JSON: {error}.") from None
-    return Planned(model, settings, options, json.loads(text), hashlib.sha256(text.encode()).hexdigest()[:20])
+    key = hashlib.sha256(text.encode()).hexdigest()[:20]
+    return Planned(name or model, model, settings, options, json.loads(text), key)
 
 
 def check_options(run: Planned) -> None:
     """Refuse options that the model cannot be built with. A user's builder runs only in a worker, where it is safe."""
-    if missing := sorted(registry.parameters_of(run.model).keys() - {"in_feats", "out_feats", *run.options}):
+    if missing := sorted(registry.parameters_of(run.model).keys() - {*_WIDTHS, *run.options}):
         raise ValueError(f"{run.model} needs {' and '.join(missing)}. Set it as an option.")
     if run.model in BUILT_IN:
         with torch.random.fork_rng(devices=[]):
@@ -77,26 +86,47 @@ def _preset_options(preset: str | None, dataset: str, models: list[str]) -> dict
     return {model: found.get(model, shared) for model in models}
 
 
-def options_by_model(dataset: str, request: Request) -> dict[str, dict[str, Any]]:
-    """For each model, the baseline last: the preset, then the common options that it takes, then its own."""
-    models, common = list(dict.fromkeys(request.models + [BASELINE] * request.baseline)), request.options
-    for model, own in request.model_options.items():
-        check_choice("model in model_options", model, registry.names())
-        if stray := [name for name in own if name in SHARED]:
-            raise ValueError(f"all models see the same samples, so set {stray[0]} for all, and not for {model}.")
-    for name in _AXES.keys() & set(common).union(*request.model_options.values()):
-        raise ValueError(f"a sweep sets {name} itself. Give {_AXES[name]} instead.")
-    taken = {model: {*SETTINGS, *registry.parameters_of(model)} - {"in_feats", "out_feats"} for model in models}
-    for model in models:
-        taken[model] |= set(common) if registry.takes_any_option(model) else set()
-        taken[model] |= {f"model.{name}" for name in SETTINGS if name in registry.parameters_of(model)} & set(common)
-    for name in common:
-        check_choice(f"option for {', '.join(models)}:", name, sorted(set().union(*taken.values()) - set(_AXES)))
-    return {
-        model: {
-            **preset,
-            **{name: value for name, value in common.items() if name in taken[model]},
-            **request.model_options.get(model, {}),
-        }
-        for model, preset in _preset_options(request.preset, dataset, models).items()
-    }
+def _variant(name: str, model_options: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
+    """The model behind a name, and its own options. ``sgt:hops=2`` is ``sgt`` with that one, after those of ``sgt``."""
+    own = dict(model_options.get(name, {}))
+    model, *assignments = [name] if name in registry.names() else str(own.pop("model", name)).split(":")
+    check_choice("model", model, registry.names())
+    own = {**model_options.get(model, {}), **assigned(assignments), **own}
+    if stray := [key for key in own if key in SHARED]:
+        raise ValueError(f"all models see the same samples, so set {stray[0]} for all, and not for {name}.")
+    return model, own
+
+
+def _takes(model: str, option: str) -> bool:
+    """Whether an option is one of a run or of this model, where ``model.lr`` is a builder's own ``lr``."""
+    own = registry.parameters_of(model).keys() - _WIDTHS
+    return option in SETTINGS or option.removeprefix("model.") in own or registry.takes_any_option(model)
+
+
+def variants(dataset: str, request: Request) -> dict[str, tuple[str, dict[str, Any]]]:
+    """By name, the baseline last: a model, and the preset, then the common options that it takes, then its own."""
+    names = dict.fromkeys(request.models + [BASELINE] * request.baseline)
+    known = {name: _variant(name, request.model_options) for name in (*names, *request.model_options)}
+    models = list(dict.fromkeys(known[name][0] for name in names))
+    for option in _AXES.keys() & set(request.options).union(*(own for _, own in known.values())):
+        raise ValueError(f"a sweep sets {option} itself. Give {_AXES[option]} instead.")
+    for option in request.options:
+        if not any(_takes(model, option) for model in models):
+            choices = set(SETTINGS).union(*map(registry.parameters_of, models)) - {*_WIDTHS, *_AXES}
+            check_choice(f"option for {', '.join(models)}:", option, sorted(choices))
+    presets, found = _preset_options(request.preset, dataset, models), {}
+    for name in names:
+        model, own = known[name]
+        common = {option: value for option, value in request.options.items() if _takes(model, option)}
+        found[name] = model, presets[model] | common | own
+    return found
+
+
+def splits_of(data: Dataset, split: str) -> list[str]:
+    """The splits that a name stands for: ``official:all`` and ``kfold:all[/N]`` are several."""
+    if split == "official:all":  # without any, the split itself says what is wrong
+        return [f"official:{number}" for number in range(len(data.splits) or 1)]
+    if folds := re.fullmatch(r"kfold:all(?:/([1-9]\d*))?", split):
+        count = int(folds[1] or 10)
+        return [f"kfold:{fold}/{count}" for fold in range(count)]
+    return [split]

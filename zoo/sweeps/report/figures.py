@@ -1,9 +1,8 @@
 """The paper's figures for a sweep. They are drawn without pyplot, so they need no display and change no state."""
 
-import io
 import math
 import warnings
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -11,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from dgl_gt._runtime.files import atomic_path
 from dgl_gt.tasks.metrics import higher_is_better
 from zoo.runs.progress import printable
 from zoo.sweeps.plan.runs import BASELINE
@@ -34,7 +34,7 @@ def _label(model: str) -> str:
 
 def heatmaps(sweep: SweepResult) -> Figure:
     """The mean score by training and test fraction, a panel a model, on one colour scale. Grey cells have none."""
-    models, train, test = sweep.axis("model"), sweep.axis("train_fraction"), sweep.axis("test_fraction")
+    models, train, test = sweep.axis("model"), *(sorted(sweep.axis(f"{part}_fraction")) for part in ("train", "test"))
     grids = np.full((len(models), len(test), len(train)), np.nan)
     for panel, model in enumerate(models):
         for row, at in enumerate(test):
@@ -67,13 +67,14 @@ def heatmaps(sweep: SweepResult) -> Figure:
 
 
 def _curves(sweep: SweepResult, column: str, label: str) -> Figure:
-    """Each model's score on the largest test graph against a column, with the range over seeds."""
+    """Each model's score on the largest test graph against a column, with a standard deviation to each side."""
     figure = Figure((6.6, 3.6), layout="constrained")
     axes, lines, names = figure.add_subplot(), [], []
     for number, model in enumerate(sweep.axis("model")):
         if scores := sweep.curve(model):
             x = [spread.mean for spread in sweep.curve(model, column).values()]
-            mean, low, high, _ = np.array(list(scores.values())).T
+            mean, std = np.array([(spread.mean, spread.std or 0.0) for spread in scores.values()]).T
+            low, high = mean - std, mean + std
             colour = "0.45" if model == BASELINE else f"C{number % 10}"
             lines += axes.plot(x, mean, color=colour, marker=_MARKERS[number % len(_MARKERS)], markersize=4)
             names.append(_label(model))
@@ -110,9 +111,13 @@ def score_by_time(sweep: SweepResult) -> Figure:
     return figure
 
 
-def png(draw: Callable[[SweepResult], Figure], sweep: SweepResult) -> bytes:
-    """One of the figures as a file's content."""
+def write_figures(sweep: SweepResult, folder: Path) -> dict[str, Path]:
+    """Write the three figures as PNG files, and give these by name."""
+    files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        draw(sweep).savefig(content := io.BytesIO(), format="png", dpi=130)
-    return content.getvalue()
+        for draw in (heatmaps, score_by_fraction, score_by_time):
+            files[draw.__name__] = folder / f"{draw.__name__}.png"
+            with atomic_path(files[draw.__name__]) as temporary:
+                draw(sweep).savefig(temporary, dpi=130)
+    return files

@@ -1,4 +1,4 @@
-"""The table of results, a row a cell, and its summaries over seeds."""
+"""The table of results, a row a cell, and its summaries over seeds and splits."""
 
 import statistics
 from collections import defaultdict
@@ -18,7 +18,8 @@ Row = dict[str, Any]
 
 _GRAPH = ("nodes", "edges", "mean_degree", "isolated_share", "labelled")
 COLUMNS = (
-    *("model", "seed", "train_fraction", "test_fraction", "metric", "score", "majority_score", "val", "status"),
+    *("model", "seed", "split", "train_fraction", "test_fraction"),
+    *("metric", "score", "majority_score", "val", "status"),
     *(f"{part}_{name}" for part in ("train", "test") for name in _GRAPH),
     *("train_seconds", "context_seconds", "eval_seconds", "test_seconds", "epochs", "best_epoch"),
     *("peak_bytes", "gpu_peak_bytes", "run", "error"),
@@ -42,12 +43,21 @@ def write_csv(path: Path, rows: list[Row]) -> None:
 
 
 class Spread(NamedTuple):
-    """A column over the seeds that have a score."""
+    """A column over the seeds and splits that have a score. ``std`` is the sample's, and None for one run."""
 
     mean: float
+    std: float | None
     low: float
     high: float
-    seeds: int
+    runs: int
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Spread":
+        std = statistics.stdev(values) if len(values) > 1 else None
+        return cls(statistics.fmean(values), std, min(values), max(values), len(values))
+
+    def __str__(self) -> str:
+        return f"{self.mean:.4f}" + ("" if self.std is None else f" ± {self.std:.4f}")
 
 
 class Enough(NamedTuple):
@@ -98,9 +108,18 @@ class SweepResult:
         at, values = test_fraction or max(self.axis("test_fraction")), defaultdict(list)
         for row in self.rows:
             wanted = row["model"] == (model or self.rows[0]["model"]) and row["test_fraction"] == at
-            if wanted and row["score" if model else column] is not None:
+            if wanted and row[column] is not None and (row["score"] is not None or not model):
                 values[row["train_fraction"]].append(row[column])
-        return {key: Spread(statistics.fmean(v), min(v), max(v), len(v)) for key, v in sorted(values.items())}
+        return {key: Spread.of(each) for key, each in sorted(values.items())}
+
+    def summary(self) -> list[Row]:
+        """A row for each model, training fraction and test fraction with a score: the fields of its ``Spread``."""
+        return [
+            {"model": model, "train_fraction": fraction, "test_fraction": at, **spread._asdict()}
+            for model in self.axis("model")
+            for at in self.axis("test_fraction")
+            for fraction, spread in self.curve(model, test_fraction=at).items()
+        ]
 
     def enough(self) -> list[Enough]:
         """For each model with a score on the largest test graph, the smallest fraction that is enough."""

@@ -20,12 +20,12 @@ FIGURES = ("heatmaps", "score_by_fraction", "score_by_time")
 def locked(folder: Path) -> Iterator[None]:
     """Be a folder's only writer. The system releases the lock of a process that is killed."""
     if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file. Give the sweep a folder.")
+        raise NotADirectoryError(f"{folder} is a file. Name a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(folder / ".lock", timeout=0).acquire()
     except filelock.Timeout:
-        raise OSError(f"another sweep is running in {folder}. Wait for it, or choose another folder.") from None
+        raise OSError(f"another sweep or search is running in {folder}. Wait, or choose another folder.") from None
     with held:
         yield
 

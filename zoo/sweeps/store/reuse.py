@@ -21,8 +21,13 @@ Call = Callable[[Callable[..., dict[str, Any]]], dict[str, Any]]  # runs a job, 
 _VERSION_1 = tomllib.loads(Path(__file__).with_name("version_1.toml").read_text(encoding="utf-8"))
 
 
+def agree(first: list[float] | None, second: list[float] | None) -> bool:
+    """Whether two rehearsals ran, and differ only as sums in another order do."""
+    return bool(first and second and len(first) == len(second) and np.allclose(first, second, rtol=1e-4, atol=1e-4))
+
+
 def _place(identity: Mapping[str, Any]) -> tuple[Any, ...]:
-    axes = identity["settings"]["seed"], identity["settings"]["fraction"]
+    axes = [identity["settings"][name] for name in ("seed", "split", "fraction")]
     return identity["model"], identity["code"], identity.get("revision", 0), *axes
 
 
@@ -56,8 +61,7 @@ def _behaves_alike(grid: Grid, run: Planned, record: Mapping[str, Any], call: Ca
         now = {name: value for name, value in now.items() if name in (*SETTINGS, *registry.parameters_of(model))}
 
     def agrees(options: dict[str, Any]) -> bool:
-        numbers = call(functools.partial(rehearse, model, options, version_1)).get("rehearsal", [])
-        return 0 < len(numbers) == len(expected or ()) and np.allclose(numbers, expected, rtol=1e-4, atol=1e-4)
+        return agree(call(functools.partial(rehearse, model, options, version_1)).get("rehearsal"), expected)
 
     # A name that the stored run lacks may be off its default only if the rehearsal can tell what that does.
     defaults = flat_options(planned(data, run.model, {"protocol": run.settings.protocol}, {}).identity)

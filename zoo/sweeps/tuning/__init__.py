@@ -1,0 +1,1 @@
+"""Searching a model's options with Optuna, on the validation part and through the runner of sweeps."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
-from dgl_gt_datasets import heterophilous, linkx, manifolds, ogb, synthetic, tu, twitch
+from dgl_gt_datasets import facebook_pages, heterophilous, linkx, manifolds, ogb, synthetic, tu, twitch
 from dgl_gt_datasets.arrays import constant_features
 from dgl_gt_datasets.downloads import data_root
 
@@ -34,6 +34,7 @@ def _adapters() -> dict[str, Adapter]:
         **{_canonical(stem): partial(tu.load_tu, stem) for stem in tu.SETS},
         **dict.fromkeys(ogb.NODE_SETS, ogb.load_papers),
         **dict.fromkeys(ogb.molecule_sets(), ogb.load_molecules),
+        "facebook-pages": facebook_pages.load_pages,
         "arxiv-year": linkx.load_arxiv_year,
         **dict.fromkeys(linkx.MAT_SETS, linkx.load_mat),
         **{_canonical(school): partial(linkx.load_facebook, school) for school in linkx.SCHOOLS},

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -40,7 +41,8 @@ def load_twitch(language: str, name: str, root: Path, features: bool) -> Dataset
     )
 
 
-def _read_columns(path: Path, types: dict[str, str]) -> list[np.ndarray]:
+def read_columns(path: Path | IO[bytes], types: dict[str, str]) -> list[np.ndarray]:
+    """These columns of a CSV file, each of its Arrow type."""
     import pyarrow.csv
 
     options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[])
@@ -50,7 +52,7 @@ def _read_columns(path: Path, types: dict[str, str]) -> list[np.ndarray]:
 
 def _read_targets(path: Path) -> np.ndarray:
     with reading(path):
-        ids, mature = _read_columns(path, {"new_id": "int64", "mature": "bool"})
+        ids, mature = read_columns(path, {"new_id": "int64", "mature": "bool"})
         distinct, first = np.unique(ids, return_index=True)  # the French file repeats some rows
         if not len(ids):
             raise ValueError("it lists no node")
@@ -60,15 +62,20 @@ def _read_targets(path: Path) -> np.ndarray:
 
 def _read_edges(path: Path, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     with reading(path):
-        return both_ways(np.stack(_read_columns(path, {"from": "int64", "to": "int64"}), axis=1), nodes)
+        return both_ways(np.stack(read_columns(path, {"from": "int64", "to": "int64"}), axis=1), nodes)
 
 
 def _read_features(path: Path, nodes: int) -> Tensor:
-    features = np.zeros((nodes, NUM_FEATURES), dtype=np.float32)
     with reading(path):
-        for node, bag in json.loads(path.read_bytes()).items():
-            if int(node) < 0 or not all(type(word) is int and 0 <= word < NUM_FEATURES for word in bag):
-                raise ValueError(f"node {node} must be 0 or more, with feature ids from 0 to {NUM_FEATURES - 1}")
-            if int(node) < nodes:  # as in LINKX's own loader, entries past the last node are dropped
-                features[int(node), bag] = 1
+        return bags_of_words(json.loads(path.read_bytes()), nodes, NUM_FEATURES)
+
+
+def bags_of_words(bags: dict[str, list[int]], nodes: int, width: int) -> Tensor:
+    """``[nodes, width]``, with 1 for each word that a node lists."""
+    features = np.zeros((nodes, width), dtype=np.float32)
+    for node, bag in bags.items():
+        if int(node) < 0 or not all(type(word) is int and 0 <= word < width for word in bag):
+            raise ValueError(f"node {node} must be 0 or more, with feature ids from 0 to {width - 1}")
+        if int(node) < nodes:  # as in LINKX's own loader, entries past the last node are dropped
+            features[int(node), bag] = 1
     return torch.from_numpy(features)

@@ -197,3 +197,18 @@ dgl_gt_datasets.names()
 print(threading.active_count(), sorted({"sklearn", "pooch", "polars", "pyarrow.csv"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1 []\n"
+
+
+def test_facebook_pages_come_from_the_published_zip(tmp_path, mirror, write, edges_of):
+    files = {
+        "musae_facebook_target.csv": 'id,facebook_id,page_name,page_type\n1,7,"A, B",politician\n0,8,C,tvshow\n',
+        "musae_facebook_edges.csv": "id_1,id_2\n0,1\n1,1\n",
+        "musae_facebook_features.json": '{"0": [4713], "1": [2, 0]}',
+    }
+    mirror.files["snap/facebook_large.zip"] = write(tmp_path / "served/facebook_large.zip", files).read_bytes()
+    data = datasets.load("facebook-pages", tmp_path)
+    assert ([data.class_names[each] for each in data.labels], edges_of(data)) == (
+        ["tvshow", "politician"],
+        [(0, 1), (1, 0)],
+    )
+    assert data.features.nonzero().tolist() == [[0, 4713], [1, 0], [1, 2]]

@@ -18,6 +18,7 @@ COUNTS = {  # graphs, nodes, stored edges, features, published splits, directed
     "ogbg-molesol": (1128, 14_991, 30_856, 174, 1, False),
     "reed98": (1, 962, 37_624, 745, 0, False),
     "amherst41": (1, 2235, 181_908, 1193, 0, False),
+    "facebook-pages": (1, 22_470, 2 * 170_823, 4714, 0, False),
     "twitch-de": (1, 9498, 2 * 153_138, 3170, 5, False),
     "twitch-ptbr": (1, 1912, 2 * 31_299, 3170, 0, False),
     "texas": (1, 183, 492, 1703, None, True),

@@ -17,7 +17,8 @@ from dgl_gt.data.labels import LabelColumn, Labels, classes_of, columns_of, enco
 from dgl_gt.graph.build import graph_sizes, owners_of
 from dgl_gt.tasks.metrics import default_metric
 from dgl_gt_datasets.arrays import check_range, checked_split, dataset_of, dense_features, is_symmetric
-from dgl_gt_datasets.parts import join, on_host, part_of
+from dgl_gt_datasets.foreign import PYG_NAMES, foreign_part, is_instance
+from dgl_gt_datasets.parts import Part, join, on_host, part_of
 
 _MASKS = [re.compile(rf"(?i)({part})_?masks?") for part in ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")]
 
@@ -40,52 +41,47 @@ def from_graph(
     """Wrap a graph and its labels. What is passed in is left unchanged.
 
     Args:
-        graph: a ``DGLGraph``; a SciPy sparse matrix, whose entry ``[u, v]`` weighs the edge ``u -> v``; an edge array
-            ``[E, 2]`` or ``[2, E]``; a tuple ``(sources, targets)``; or a list of these, for a graph-level task.
-        labels: a row a node or a row a graph, by default ``ndata["label"]``. None, NaN and ``""`` are unlabelled.
-        features: dense or sparse ``[N, F]``, or a list with one matrix a graph. By default ``ndata["feat"]``, or else
-            one constant feature.
+        graph: a ``DGLGraph``; PyG's ``Data`` or ``Batch``; a networkx graph; a SciPy sparse matrix, whose entry
+            ``[u, v]`` weighs the edge ``u -> v``; an edge array ``[E, 2]`` or ``[2, E]``; a tuple
+            ``(sources, targets)``; or a list of these or a PyG data set.
+        labels: a row a node or a row a graph, or the name of such an attribute: by default ``label``, or PyG's ``y``.
+            None, NaN and ``""`` are unlabelled.
+        features: dense or sparse ``[N, F]``, a list with one matrix a graph, or the names of node attributes. By
+            default ``feat`` or PyG's ``x``, or else one constant feature.
         task: needed only where the labels leave it open.
         class_names: the classes in order, which numbers then index, or a name for each label column.
         unlabelled, as_class: label values that mean "no label", and those that are classes though they may seem not.
         directed: by default, true unless every edge is also stored the other way with the same weight. False stores
             each pair both ways, with the larger of its weights.
-        level: by default ``"graph"`` for a list or a DGL batch, and otherwise ``"node"``.
+        level: by default that of the label attribute, or else ``"graph"`` for a list or a batch.
         num_nodes: of an edge array. By default the row count of the features or labels.
 
     ``ndata["train_mask"]``, ``"val_mask"`` and ``"test_mask"``, or those that exist, become the data's own split.
     Other ``ndata`` and ``edata`` stay on the graph for a model of your own, but the labels and masks do not.
     """
+    if is_instance(graph, "torch_geometric.data", "Dataset"):
+        graph = graph[0] if len(graph) == 1 else list(graph)
     is_list = _is_list_of_graphs(graph)
     graphs, labels = list(graph) if is_list else [graph], on_host(labels)
-    matrices = _feature_matrices(features, len(graphs) if is_list else None)
+    attributes = _attribute_names(features)
+    matrices = [] if attributes else _feature_matrices(features, len(graphs) if is_list else None)
     known_sizes: list[int | None] = [num_nodes] * len(graphs)
     if num_nodes is None and len(matrices) == len(graphs):
         known_sizes = [matrix.shape[0] for matrix in matrices]
     elif num_nodes is None and level != "graph" and not is_list and np.ndim(labels):
         known_sizes = [len(labels)]
-    parts = [part_of(member, size) for member, size in zip(graphs, known_sizes, strict=True)]
-    level = level or ("graph" if is_list or len(parts[0].sizes) > 1 else "node")
+    parts = [foreign_part(each) or part_of(each, size) for each, size in zip(graphs, known_sizes, strict=True)]
 
-    def take(key: str) -> list[Any]:
-        """``ndata[key]`` of every graph, which then loses it, or nothing if none has it."""
-        found = [on_host(part.ndata.pop(key)) for part in parts if key in part.ndata]
-        if found and len(found) < len(parts):
-            raise ValueError(
-                f'only {len(found)} of the {len(parts)} graphs have ndata["{key}"]. Give it to all or none.'
-            )
-        return found
-
-    if labels is None and level == "node" and (stored := take("label")):
-        labels = np.concatenate(stored)
-    if labels is None:
-        raise ValueError(f'labels are missing. Pass labels, a row a {level}; node labels may be in ndata["label"].')
+    usual: Level = "graph" if is_list or len(parts[0].sizes) > 1 else "node"
+    if labels is None or isinstance(labels, str):
+        labels, level = _stored_labels(parts, labels or "label", level, usual)
     columns = [column.without(unlabelled) for column in columns_of(labels)]
     encoded = _encode(columns, task, tuple(class_names), spellings(as_class))
-    if features is None and (stored := take("feat")):
-        matrices = _feature_matrices(stored, len(parts))
+    if attributes or (features is None and any("feat" in part.ndata for part in parts)):
+        blocks = [_feature_matrices(_take(parts, key), len(parts)) for key in attributes or ["feat"]]
+        matrices = [each[0] if len(each) == 1 else np.hstack(each) for each in zip(*blocks, strict=True)]
     keys = {key for part in parts for key in part.ndata if any(pattern.fullmatch(key) for pattern in _MASKS)}
-    masks = {key: np.concatenate(take(key)) for key in sorted(keys)}
+    masks = {key: np.nan_to_num(np.concatenate(_take(parts, key)).astype(np.float32)) for key in sorted(keys)}
 
     joined = join(parts, add_reverses=directed is False)
     for key, values in list(joined.ndata.items()):
@@ -94,8 +90,45 @@ def from_graph(
     x = _join_features(matrices, [sum(part.sizes) for part in parts]) if matrices else None
     directed = not is_symmetric(joined) if directed is None else directed
     metric = metric or default_metric(encoded.task, encoded.values)
-    data = dataset_of(encoded, name, joined, x, directed=directed, level=level, metric=metric)
+    data = dataset_of(encoded, name, joined, x, directed=directed, level=level or usual, metric=metric)
     return replace(data, splits=_mask_splits(masks, data))
+
+
+def _attribute_names(features: Any) -> list[str]:
+    names = [features] if isinstance(features, str) else features
+    return list(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else []
+
+
+def _stored_key(part: Part, name: str) -> str:
+    """An attribute's name in a part, where PyG's x and y have DGL's names."""
+    return name if name in part.ndata or name in part.gdata else PYG_NAMES.get(name, name)
+
+
+def _take(parts: list[Part], name: str) -> list[Any]:
+    """A node attribute of every graph, which then loses it."""
+    if lacking := [part for part in parts if _stored_key(part, name) not in part.ndata]:
+        raise ValueError(
+            f"{len(lacking)} of the {len(parts)} graphs lack the node attribute {name!r}; the first has "
+            f"{sorted(lacking[0].ndata)}. For columns of text, use read_tables."
+        )
+    return [on_host(part.ndata.pop(_stored_key(part, name))) for part in parts]
+
+
+def _stored_labels(parts: list[Part], name: str, level: Level | None, usual: Level) -> tuple[Any, Level]:
+    """The labels in an attribute, and whether they are those of the nodes or of whole graphs."""
+    of_nodes = all(_stored_key(part, name) in part.ndata for part in parts)
+    of_graphs = all(_stored_key(part, name) in part.gdata for part in parts)
+    if of_graphs and level != "node" and not (of_nodes and usual == "node"):
+        found, level = [on_host(part.gdata[_stored_key(part, name)]) for part in parts], "graph"
+    elif of_nodes and level != "graph":
+        found, level = _take(parts, name), "node"
+    else:
+        raise ValueError(
+            f"labels are missing: not every graph has the attribute {name!r} with a row a {level or usual}. Pass "
+            f"labels, or one of the attributes {sorted(map(str, {*parts[0].ndata, *parts[0].gdata}))}."
+        )
+    is_numeric = all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in found)
+    return np.concatenate(found) if is_numeric else [on_host(row) for each in found for row in each], level
 
 
 def _encode(columns: list[LabelColumn], task: Task | None, names: tuple[str, ...], as_class: list[str]) -> Labels:
@@ -121,7 +154,8 @@ def _is_list_of_graphs(graph: Any) -> bool:
     if not isinstance(graph, list | tuple) or not graph:
         return False
     first = graph[0]
-    return isinstance(first, DGLGraph) or scipy.sparse.issparse(first) or np.ndim(on_host(first)) == 2
+    is_object = isinstance(first, DGLGraph) or scipy.sparse.issparse(first) or foreign_part(first) is not None
+    return is_object or np.ndim(on_host(first)) == 2
 
 
 def _feature_matrices(features: Any, graphs: int | None) -> list[Any]:

@@ -10,18 +10,19 @@ import torch
 from torch import Tensor
 
 from dgl_gt import DGLGraph
-from dgl_gt.graph.build import check_weights, edge_weights, graph_sizes, make_graph, node_keys
+from dgl_gt.graph.build import check_weights, graph_sizes, make_graph, node_keys
 from dgl_gt_datasets.arrays import check_range, symmetrised
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """What one given graph holds."""
+    """What one given graph holds: data with a row a node, an edge or a graph. Only tensors can stay on a graph."""
 
     edges: np.ndarray  # [E, 2]
     sizes: list[int]  # a batch has several
-    ndata: dict[str, Tensor] = field(default_factory=dict)
-    edata: dict[str, Tensor] = field(default_factory=dict)
+    ndata: dict[str, Any] = field(default_factory=dict)
+    edata: dict[str, Any] = field(default_factory=dict)
+    gdata: dict[str, Any] = field(default_factory=dict)
 
 
 def on_host(values: Any) -> Any:
@@ -42,7 +43,6 @@ def part_of(graph: Any, num_nodes: int | None) -> Part:
             )
         ndata, edata = ({key: x.detach().cpu() for key, x in data.items()} for data in (graph.ndata, graph.edata))
         ndata |= {"key": node_keys(graph)} if "key" in ndata else {}
-        edata |= {} if (weights := edge_weights(graph)) is None else {"weight": weights}
         return Part(torch.stack(graph.edges(), dim=1).long().cpu().numpy(), graph_sizes(graph).tolist(), ndata, edata)
     if scipy.sparse.issparse(graph):
         if graph.ndim != 2 or graph.shape[0] != graph.shape[1]:
@@ -64,7 +64,7 @@ def _edge_array(graph: Any) -> np.ndarray:
         return np.empty((0, 2), dtype=np.int64)
     if edges.ndim != 2 or 2 not in edges.shape or edges.dtype.kind not in "iuf":
         raise ValueError(
-            f"a graph must be a DGLGraph, a SciPy sparse matrix or node numbers [E, 2] or [2, E], got a "
+            f"a graph must be of DGL, PyG or networkx, a SciPy sparse matrix or node numbers [E, 2] or [2, E], got a "
             f"{type(graph).__name__} of {edges.dtype} {list(edges.shape)}. Wrap a dense adjacency matrix in "
             "scipy.sparse.csr_array; read_tables takes named nodes."
         )
@@ -81,13 +81,11 @@ def join(parts: Sequence[Part], add_reverses: bool) -> DGLGraph:
     starts = np.cumsum([0, *counts[:-1]], dtype=np.int64)
     u, v = np.concatenate([part.edges + start for part, start in zip(parts, starts, strict=True)]).T
     ndata, edata = [part.ndata for part in parts], [part.edata for part in parts if len(part.edges)]
-    if any("key" in data for data in ndata):
+    if any(isinstance(data.get("key"), Tensor) for data in ndata):
         ndata = [{"key": torch.cat([torch.arange(size) for size in part.sizes]), **part.ndata} for part in parts]
     if any("weight" in data for data in edata):
-        edata = [{"weight": torch.ones(len(part.edges)), **part.edata} for part in parts if len(part.edges)]
+        edata = [{**part.edata, "weight": _weights(part)} for part in parts if len(part.edges)]
     edge_data = _shared(edata)
-    if "weight" in edge_data:
-        check_weights(edge_data["weight"])
     if add_reverses and len(u):
         u, v, edge_data = _with_reverses(u, v, edge_data, sum(counts))
     sizes = [size for part in parts for size in part.sizes]
@@ -97,9 +95,19 @@ def join(parts: Sequence[Part], add_reverses: bool) -> DGLGraph:
     return graph
 
 
-def _shared(data: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def _weights(part: Part) -> Tensor:
+    weights = part.edata.get("weight", torch.ones(len(part.edges)))
+    if not isinstance(weights, Tensor) or weights.numel() != len(part.edges):
+        raise ValueError(f"an edge's weight must be one number, but the first are {on_host(weights[:3])!r}.")
+    check_weights(weights := weights.reshape(-1).float())
+    return weights
+
+
+def _shared(data: list[dict[str, Any]]) -> dict[str, Tensor]:
     """The entries that all have, with rows of one shape, end to end."""
-    found = {key: [each[key] for each in data if key in each] for key in (data[0] if data else ())}
+    found = {
+        key: [each[key] for each in data if isinstance(each.get(key), Tensor)] for key in (data[0] if data else ())
+    }
     return {
         key: torch.cat(values) if len(values) > 1 else values[0]
         for key, values in found.items()

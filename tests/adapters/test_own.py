@@ -79,7 +79,6 @@ def test_many_graphs(form, edges_of):
         (scipy.sparse.eye(4), {"features": list("abcd")}, "read_tables"),
         (scipy.sparse.eye(4), {"metric": "rmse"}, "unknown binary metric"),
         (scipy.sparse.eye(4), {"labels": None}, "labels are missing"),
-        (dgl.heterograph({("user", "buys", "item"): ([0], [0])}), {}, "to_homogeneous"),
     ],
 )
 def test_bad_input(graph, options, message):
@@ -190,3 +189,8 @@ def test_a_users_own_data_stays_with_its_nodes_and_edges_but_labels_and_masks_do
     assert ends.tolist() == [[0, 1], [1, 0], [1, 2], [2, 1], [11, 10], [10, 11]]
     assert joined.edata["ends"].tolist() == [[0, 1], [0, 1], [1, 2], [2, 1], [11, 10], [11, 10]]
     assert len(graphs[0].ndata) == 4
+
+
+def test_a_heterogeneous_graph_gets_advice():
+    with pytest.raises(ValueError, match="to_homogeneous"):
+        from_graph(dgl.heterograph({("user", "buys", "item"): ([0], [0])}), LABELS)

@@ -129,7 +129,7 @@ def test_bad_arguments(read_nodes):
     for nodes in ([], [2], [-1], [True, False]):
         with pytest.raises(ValueError, match="node indices"):
             read_nodes({"x": [1, 2]}).fit(torch.tensor(nodes))
-    with pytest.raises(ValueError, match="format 2"):
-        TableEncoding.from_json({"format": 2})
+    with pytest.raises(ValueError, match="format 3"):
+        TableEncoding.from_json({"format": 3})
     with pytest.raises(ValueError, match="damaged"):
         TableEncoding.from_json({"format": 1})

@@ -88,7 +88,7 @@ def test_parts_may_be_empty_partitioned_and_differ_in_type(check, tmp_path):
         ("id,x,x\n1,2,3\n", "n.csv", "more than one column named 'x'"),
         ("id,^x$\n1,2\n", "n.csv", "name cannot be like"),
         ("Id,ID\n1,2\n", "n.csv", "may mean any of 'Id', 'ID'"),
-        ("id,x\n1,2\n2\n3,4,5\n", "n.csv", "2 rows without the header's 2 fields, such as row 2 with 1"),
+        ("id,x\n1,2\n2\n3,4,5\n", "n.csv", "2 rows without the first line's 2 fields, such as row 2 with 1"),
         ('id,x\n1,"open\n2,b\n', "n.csv", "never closed"),
         ("id,x\n1,é\n".encode("cp1252"), "n.csv", r"not UTF-8 text \(line 2\)"),
         ("id,x\n1,2\n".encode("utf-16"), "n.csv", "not UTF-8"),

@@ -23,12 +23,12 @@ class DataOptions:
         list[str] | None, Option(metavar="KEY=VALUE", help="For a generated set, such as num_nodes=20000.")
     ] = None
     no_features: Annotated[bool, Option("--no-features", help="Give every node one constant feature.")] = False
-    nodes: Annotated[Path | None, Option(help="A node table: CSV, TSV or Parquet.")] = None
+    nodes: Annotated[Path | None, Option(help="A node table: delimited text or Parquet.")] = None
     edges: Annotated[Path | None, Option(help="An edge table.")] = None
     label: Annotated[list[str] | None, Option(help="The label column (default label). Repeatable.")] = None
     id: Annotated[str | None, Option(help="The node id column (default id).")] = None
-    source: Annotated[str | None, Option(help="The edges' source column (default source).")] = None
-    target: Annotated[str | None, Option(help="The edges' target column (default target).")] = None
+    source: Annotated[str | None, Option(help="The edges' source column (default source, or the first).")] = None
+    target: Annotated[str | None, Option(help="The edges' target column (default target, or the second).")] = None
     weight: Annotated[str | None, Option(help="The edge weight column (default weight, if present).")] = None
     split_column: Annotated[str | None, Option(help="The train/val/test column (default split, if present).")] = None
     graph_id: Annotated[str | None, Option(help="The graph id column, for a prediction a graph.")] = None
@@ -41,6 +41,14 @@ class DataOptions:
     categorical: Annotated[list[str] | None, Option(help="A column to read as categories. Repeatable.")] = None
     unlabelled: Annotated[list[str] | None, Option(help="A label value that means no label. Repeatable.")] = None
     as_class: Annotated[list[str] | None, Option(help="A value such as unknown or -1 that is a class.")] = None
+    dangling: Annotated[str | None, Option(help="For ends that the node table lacks: error, drop or add.")] = None
+    bipartite: Annotated[bool | None, Option(help="Whether sources and targets are two kinds of node.")] = None
+    separator: Annotated[str | None, Option(help="A character, tab or space (default: detected).")] = None
+    header: Annotated[bool | None, Option(help="Whether a text file has a header (default: detected).")] = None
+    node_columns: Annotated[str | None, Option(metavar="A,B,...", help="Names for the node file's columns.")] = None
+    edge_columns: Annotated[str | None, Option(metavar="A,B,...", help="Names for the edge file's columns.")] = None
+    encoding: Annotated[str | None, Option(help="The text files' encoding (default utf-8).")] = None
+    date_format: Annotated[str | None, Option(help="Such as %d/%m/%Y (default: as each column shows).")] = None
     decimal: Annotated[str | None, Option(help="The decimal mark, . or , (default: as the numbers show).")] = None
 
     def load(self, trained: "Pipeline | None" = None, labels: bool = True) -> "Source":

@@ -1,4 +1,4 @@
-"""What the cells of a column mean: text, numbers, dates or lists, whether typed (Parquet) or spelled (CSV)."""
+"""What the cells of a column mean: text, numbers or lists, whether typed (Parquet) or spelled (CSV)."""
 
 import polars as pl
 
@@ -10,8 +10,6 @@ _POINT_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?" + _EXPONENT 
 _COMMA_STYLE = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?" + _EXPONENT  # 1.234,5
 _EITHER_STYLE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234
 _OTHER = {".": ",", ",": "."}
-_DATE_FORMS = ["%F", "%FT%R", "%FT%T%.f", "%FT%T%.f%#z", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y"]
-_DAY = 86_400_000  # milliseconds
 
 
 def text(column: pl.Series) -> pl.Series:
@@ -87,16 +85,6 @@ def numbers(column: pl.Series, mark: str | None) -> pl.Series:
     value = pl.coalesce(*((comma, point) if mark == "," else (point, comma)), cell).cast(pl.Float64, strict=False)
     value = pl.when("percent").then(value / 100).otherwise(value)
     return pl.DataFrame({"bare": bare, "percent": cells.str.ends_with("%")}).select(value.alias(column.name))[:, 0]
-
-
-def days(column: pl.Series) -> pl.Series:
-    """Dates and times as Float64 days since 1970 in UTC. Null where text is none, or leaves day and month open."""
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("ms") / _DAY
-    cells = text(column).str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T").str.replace("Z$", "+00:00")
-    cells = cells.set(~cells.str.contains(r"^\d{4}[-/]|[-. ]\d{4}$").fill_null(False), None)  # a year in full
-    readings = [cells.str.to_datetime(form, strict=False).dt.epoch("ms") for form in _DATE_FORMS]
-    return pl.select(pl.coalesce(readings))[:, 0] / _DAY
 
 
 def lists(column: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from dgl_gt.data.dataset import Metric, Task
 
 ClassValue = str | int | float | bool
-_FORMAT = 1
+_FORMAT = 2  # format 1 has the same form, without date formats and the later read options
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class ColumnEncoding:
         categories: the values that have a 0/1 feature of their own.
         pooled: whether one more feature stands for every other category.
         flags_missing: whether a last feature is 1 where the cell is missing.
+        date_format: how to read dates that leave day and month open.
     """
 
     name: str
@@ -28,6 +29,7 @@ class ColumnEncoding:
     categories: tuple[str, ...] = ()
     pooled: bool = False
     flags_missing: bool = False
+    date_format: str | None = None
 
     @property
     def width(self) -> int:
@@ -67,7 +69,7 @@ class TableEncoding:
         """The inverse of ``to_json``."""
         import pydantic
 
-        if (found := saved.get("format")) != _FORMAT:
+        if (found := saved.get("format")) not in (1, _FORMAT):
             raise ValueError(f"the table encoding has format {found!r}, not {_FORMAT}. Use the dgl-gt that saved it.")
         try:
             return pydantic.TypeAdapter(cls).validate_python(saved)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from dgl_gt_datasets.tables import cells
+from dgl_gt_datasets.tables import cells, dates
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
 from dgl_gt_datasets.tables.fitting import fit_column, gives_away
 from dgl_gt_datasets.tables.names import count, listing
@@ -18,7 +18,7 @@ LIMIT = 1000.0  # standard deviations from the mean
 _ERRORS = {
     "number": "has {cells} with no number in it, such as {example}. Correct or empty them, or name the column in "
     "`categorical` or `ignore` when training",
-    "date": "has {cells} with no date in it, such as {example}. Write dates as 2024-12-31",
+    "date": "has {cells} with no date in it, such as {example}. Correct them, or name their `date_format`",
     "list": "has {cells} with no list of {width} numbers in it, such as {example}. Give every list one length",
     "infinite": "has {cells} with an infinite value, such as {example}. Correct them, or empty them to mean missing",
 }
@@ -59,7 +59,7 @@ def fit_columns(
     columns = []
     for name in names:
         values = sample[name].gather(order)
-        column, remark = fit_column(values, table.mark, name in categorical)
+        column, remark = fit_column(values, table, name in categorical)
         if column and (sign := gives_away(values, classes)):
             remark = f"{sign}. If it is derived from the label, or known only after it, `ignore` it"
         columns += [column] if column else []
@@ -77,7 +77,7 @@ def encode_columns(
             f"{table.where} lacks {count(len(absent), 'column')} that the model was trained on: {listing(absent)}. "
             "Add them under those names; their cells may be empty."
         )
-    encoders = [_Encoder(column, table.mark, ids) for column in columns]
+    encoders = [_Encoder(column, table, ids) for column in columns]
     bounds = np.cumsum([0, *(column.width for column in columns)])
     features = np.empty((len(positions), bounds[-1]), np.float32)
     for span, block in _blocks(table, list(dict.fromkeys(names))):
@@ -94,8 +94,9 @@ def encode_columns(
 class _Encoder:
     """Encodes the blocks of one column, and counts its odd cells over all of them."""
 
-    def __init__(self, column: ColumnEncoding, mark: str | None, ids: pl.Series) -> None:
-        self.column, self.mark, self.ids = column, mark, ids
+    def __init__(self, column: ColumnEncoding, table: Table, ids: pl.Series) -> None:
+        self.column, self.mark, self.ids = column, table.mark, ids
+        self.date_format = table.date_format or column.date_format
         self.mean = np.array(column.mean)
         self.std = np.array([std or np.inf for std in column.std])  # what was constant in training stays zero
         self.found: dict[str, tuple[int, str]] = {}
@@ -153,7 +154,7 @@ class _Encoder:
         if kind == "number" and block.dtype.is_float():
             return block.to_numpy()[:, None], {}
         if kind != "list":
-            values = cells.days(block) if kind == "date" else cells.numbers(block, self.mark)
+            values = dates.days(block, self.date_format) if kind == "date" else cells.numbers(block, self.mark)
             return values.to_numpy()[:, None], {kind: cells.unread(block, values).to_numpy()}
         values = cells.lists(block)
         lengths = values.list.len().fill_null(0).to_numpy()

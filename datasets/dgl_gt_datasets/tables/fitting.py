@@ -1,12 +1,15 @@
 """Choosing, from its training rows, how a column becomes features."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from dgl_gt.features.scaling import moments
-from dgl_gt_datasets.tables import cells
+from dgl_gt_datasets.tables import cells, dates
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
 from dgl_gt_datasets.tables.names import count, listing
+from dgl_gt_datasets.tables.table import Table
 
 MAX_CATEGORIES = 64
 _FEW_ROWS = 10  # fewer values than this may all differ by chance
@@ -16,7 +19,7 @@ Fitted = tuple[ColumnEncoding | None, str]
 """A column's encoding, or None if it is left out, and a remark on it, or ""."""
 
 
-def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted:
+def fit_column(column: pl.Series, table: Table, categorical: bool) -> Fitted:
     """Text is a number, a date or a list if most of it reads so. Encoding then reports the cells that do not."""
     name, dtype = column.name, column.dtype
     if categorical or dtype in (pl.Categorical, pl.Enum):
@@ -26,25 +29,37 @@ def fit_column(column: pl.Series, mark: str | None, categorical: bool) -> Fitted
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Duration, pl.Time):
         return None, f"is left out: its type, {dtype}, is not supported. Convert it to numbers or text"
     if dtype.is_temporal():
-        return _fit_scalar(ColumnEncoding(name, "date"), cells.days(column))
-    if cells.is_numeric(column):
-        return _fit_scalar(ColumnEncoding(name, "number"), cells.numbers(column, mark))
+        return _fit_scalar(ColumnEncoding(name, "date"), dates.days(column))
+    form = table.date_format
+    if dtype != pl.String and not (form and dtype.is_integer()):
+        return _fit_scalar(ColumnEncoding(name, "number"), cells.numbers(column, table.mark))
 
     present = cells.words(column).drop_nulls()
 
     def mostly(values: pl.Series) -> bool:
         return 2 * values.count() > len(present)
 
-    if mostly(values := cells.days(column)):
-        return _fit_scalar(ColumnEncoding(name, "date"), values)
+    if not (form and mostly(dates.days(column, form))):
+        if cells.is_numeric(column):
+            return _fit_scalar(ColumnEncoding(name, "number"), cells.numbers(column, table.mark))
+        form = _date_order(unclear, table) if mostly(unclear := dates.open_order(column)) else None
+    if mostly(values := dates.days(column, form)):
+        encoding, remark = _fit_scalar(ColumnEncoding(name, "date", date_format=form), values)
+        return encoding, remark or (f"is read as dates in the form {form}" if form else "")
     if mostly(cells.lists(column)):
         return _fit_list(column)
-    if mostly(present.str.extract(r"^(\d\d?[/-](\d\d?|[A-Za-z]{3})[/-]\d{2,4}|\d\d\.\d\d\.\d{2,4})\b")):
-        raise ValueError(
-            f"column {name!r} seems to hold dates in a form that can be read in several ways, such as {present[0]!r}. "
-            "Write them as 2024-12-31, or name the column in `categorical` or `ignore`."
-        )
     return _fit_categories(column, asked=False)
+
+
+def _date_order(unclear: pl.Series, table: Table) -> str:
+    """The form of dates such as 01/02/2024, going by the training rows, or else by the whole column."""
+    name = unclear.name
+    if form := dates.settle_order(unclear) or dates.settle_order(dates.open_order(table.read([name])[name])):
+        return form
+    raise ValueError(
+        f"column {name!r} seems to hold dates in a form that can be read in several ways, such as {unclear[0]!r}. Name "
+        "it with `date_format`, such as %d/%m/%Y or %m/%d/%Y, or name the column in `categorical` or `ignore`."
+    )
 
 
 def gives_away(column: pl.Series, classes: np.ndarray) -> str:
@@ -88,7 +103,7 @@ def _fit_scalar(column: ColumnEncoding, values: pl.Series) -> Fitted:
     remark = ""
     if column.kind == "number" and len(array) >= 100 and (array == array.round()).all() and values.is_unique().all():
         remark = "is a different whole number in every row, and is used as an amount. If it is an id, `ignore` it"
-    return ColumnEncoding(column.name, column.kind, (mean,), (std,), flags_missing=missing > 0), remark
+    return replace(column, mean=(mean,), std=(std,), flags_missing=missing > 0), remark
 
 
 def _fit_list(column: pl.Series) -> Fitted:

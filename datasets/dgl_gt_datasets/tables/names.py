@@ -5,10 +5,22 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+# Neo4j's headers: name:type, or name:ROLE(id space).
+_NEO4J = re.compile(
+    r"(.*)(?:(:(?:ID|START_ID|END_ID|IGNORE))(?:\(.*\))?|"
+    r":(?i:int|long|float|double|boolean|byte|short|char|string|(?:local)?(?:date|time|datetime))(?:\[\])?)(?:\{.*\})?"
+)
+
 
 def fold(name: str) -> str:
     """A name without its case and spacing: ``" Node ID"`` and ``"node_id"`` fold alike."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def readings(column: str) -> set[str]:
+    """The folded names that a column answers to: also without a comment's ``#``, and Neo4j's name and role."""
+    typed = _NEO4J.fullmatch(column.strip())
+    return {fold(name) for name in (column, column.lstrip("#% "), *(typed.groups() if typed else ())) if name}
 
 
 def listing(values: Sequence[object], limit: int = 8) -> str:

@@ -118,13 +118,13 @@ class Tables:
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
         if (table := self._table) is None:
             return self
-        columns = table.read([*self._roles.features, *self._roles.labels])
-        return replace(self, _table=Table(columns, table.where, table.mark))
+        return replace(self, _table=table.in_memory([*self._roles.features, *self._roles.labels]))
 
     def feature_texts(self) -> Iterator[str]:
         """Everything that the features depend on, as pieces of text to hash."""
         if self._table is not None:
             yield repr((self._roles.features, self._roles.categorical, self._table.mark))
+            yield from filter(None, [self._table.date_format])
             for column in self._table.read(self._roles.features):
                 yield str(column.dtype)
                 for block in column.gather(self._nodes.rows).to_frame().iter_slices(1 << 16):

@@ -1,0 +1,54 @@
+"""Dates and times, whether typed (Parquet) or spelled (CSV)."""
+
+import polars as pl
+
+from dgl_gt_datasets.tables import cells, duck
+
+_DAY = 86_400_000  # milliseconds
+_LIKE_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|\d\d?[-/. ]\w+[-/. ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
+_OPEN_ORDER = r"^(\d\d?[/-]\d\d?[/-]\d{2,4}|\d\d\.\d\d\.\d\d)\b"
+_ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
+_CLEAR = ["%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I:%M%p", " %I.%M.%S.%f %p"]
+_AS_DATABASES_WRITE = r"try_cast(regexp_replace(cell, ' ([+-]\d\d)', '\1') AS TIMESTAMPTZ)"
+
+
+def days(column: pl.Series, form: str | None = None) -> pl.Series:
+    """Float64 days since 1970 in UTC. Null where text is no date, or leaves day and month open without ``form``."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.dt.epoch("ms") / _DAY
+    text = cells.text(column)
+    found = _in_forms(text, [form]) if form else pl.Series(column.name, dtype=pl.Int64).clear(len(text))
+    if (rows := found.is_null() & text.str.contains(r"^\d{4}[-/]\d\d?[-/]\d")).any():
+        found = found.scatter(rows.arg_true(), duck.select(f"epoch_ms({_AS_DATABASES_WRITE})", text.filter(rows), {}))
+    if (rows := found.is_null() & text.str.contains(_LIKE_DATE) & ~text.str.contains(_OPEN_ORDER)).any():
+        found = found.scatter(rows.arg_true(), _in_forms(text.filter(rows), _CLEAR))
+    return found / _DAY
+
+
+def _in_forms(text: pl.Series, forms: list[str]) -> pl.Series:
+    """Milliseconds since 1970, for text in one of these forms, with or without a time after it."""
+    import duckdb
+
+    if all("%Y" in form and form.find("%Y") > 0 for form in forms):  # DuckDB would read 1/2/24 as the year 24
+        text = text.set(~text.str.contains(r"\d{4}").fill_null(False), None)
+    timed = [form + time for form in forms for time in ([""] if "%M" in form else _TIMES)]
+    try:
+        return duck.select("epoch_ms(try_strptime(cell, $forms))", text, {"forms": timed})
+    except duckdb.InvalidInputException as error:
+        raise ValueError(f"cannot use the date format {forms[0]!r}. Write it like %d/%m/%Y. {error}") from error
+
+
+def open_order(column: pl.Series) -> pl.Series:
+    """The cells such as ``01/02/2024``, which alone do not tell the day from the month."""
+    text = cells.text(column)
+    return text.filter(text.str.contains(_OPEN_ORDER))
+
+
+def settle_order(unclear: pl.Series) -> str | None:
+    """The one form that reads more of the cells of ``open_order`` than any other, or None."""
+    unclear = unclear.unique(maintain_order=True)
+    mark, short = next(each for each in unclear[0] if not each.isdigit()), unclear.str.contains(r"^\d+\D\d+\D\d\d\b")
+    forms = [order.replace("/", mark) for order in _ORDERS if ("%y" in order) == short.all()]
+    (most, best), (second, _), *_ = sorted(((_in_forms(unclear, [form]).count(), form) for form in forms), reverse=True)
+    return best if most > second else None

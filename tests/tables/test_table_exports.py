@@ -184,12 +184,19 @@ def mean_time(encoding):
         "%d/%m/%Y 20:30:00",
         "%d-%m-%Y 20:30",
         "%d.%m.%Y 20:30",
+        "%d %b %y 20:30",
+        "%Y-%m-%d 8:30 PM",
         "%d-%b-%y 08.30.00.000000 PM",
     ],
 )
 def test_timestamps(read_nodes, fit_all, form):
     column = [datetime(2024, 7, day).strftime(form) for day in (6, 18)]
     assert mean_time(fit_all(read_nodes({"at": column}))[1]) == datetime(2024, 7, 12, 20, 30)
+
+
+def test_versions_and_codes_are_no_dates(read_nodes, fit_all):
+    encoding = fit_all(read_nodes({"version": ["1.2.24", "1.3.11"], "batch": ["2024-01-01-A", "2024-01-02-B"]}))[1]
+    assert [column.kind for column in encoding.columns] == ["category", "category"]
 
 
 def test_day_and_month_are_settled_by_the_column_or_an_option_and_then_kept(read_nodes, fit_all):

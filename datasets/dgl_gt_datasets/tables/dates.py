@@ -5,12 +5,16 @@ import polars as pl
 from dgl_gt_datasets.tables import cells, duck
 
 _DAY = 86_400_000  # milliseconds
-_LIKE_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|\d\d?[-/. ]\w+[-/. ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
+_LIKE_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.\d{4}|\d\d?[-/ ][A-Za-z]+[-/ ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
 _OPEN_ORDER = r"^(\d\d?[/-]\d\d?[/-]\d{2,4}|\d\d\.\d\d\.\d\d)\b"
 _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
-_CLEAR = ["%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
+_FULL_YEAR = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y"]
+_MONTH_FIRST = ["%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"]
+_SHORT_YEAR = ["%d-%b-%y", "%d %b %y"]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I:%M%p", " %I.%M.%S.%f %p"]
-_AS_DATABASES_WRITE = r"try_cast(regexp_replace(cell, ' ([+-]\d\d)', '\1') AS TIMESTAMPTZ)"
+# DuckDB's cast wants seconds before a zone, and no space before an offset.
+_WITH_SECONDS = r"regexp_replace(cell, '([T ]\d\d:\d\d)([Z+ -])', '\1:00\2')"
+_AS_DATABASES_WRITE = rf"try_cast(regexp_replace({_WITH_SECONDS}, ' ([+-]\d\d)', '\1') AS TIMESTAMPTZ)"
 
 
 def days(column: pl.Series, form: str | None = None) -> pl.Series:
@@ -21,8 +25,9 @@ def days(column: pl.Series, form: str | None = None) -> pl.Series:
     found = _in_forms(text, [form]) if form else pl.Series(column.name, dtype=pl.Int64).clear(len(text))
     if (rows := found.is_null() & text.str.contains(r"^\d{4}[-/]\d\d?[-/]\d")).any():
         found = found.scatter(rows.arg_true(), duck.select(f"epoch_ms({_AS_DATABASES_WRITE})", text.filter(rows), {}))
-    if (rows := found.is_null() & text.str.contains(_LIKE_DATE) & ~text.str.contains(_OPEN_ORDER)).any():
-        found = found.scatter(rows.arg_true(), _in_forms(text.filter(rows), _CLEAR))
+    for forms in (_SHORT_YEAR, _FULL_YEAR + _MONTH_FIRST):
+        if found.has_nulls() and (rows := found.is_null() & text.str.contains(_LIKE_DATE)).any():
+            found = found.scatter(rows.arg_true(), _in_forms(text.filter(rows), forms))
     return found / _DAY
 
 
@@ -30,7 +35,7 @@ def _in_forms(text: pl.Series, forms: list[str]) -> pl.Series:
     """Milliseconds since 1970, for text in one of these forms, with or without a time after it."""
     import duckdb
 
-    if all("%Y" in form and form.find("%Y") > 0 for form in forms):  # DuckDB would read 1/2/24 as the year 24
+    if all("%Y" in form for form in forms):  # DuckDB would read 1/2/24 as the year 24
         text = text.set(~text.str.contains(r"\d{4}").fill_null(False), None)
     timed = [form + time for form in forms for time in ([""] if "%M" in form else _TIMES)]
     try:

@@ -66,7 +66,8 @@ class TextTable(Table):
     def drop_repeated_headers(self, ends: Sequence[str] = (), ids: pl.Series | None = None) -> list[str]:
         if not self.has_header:
             return []
-        rest = self.frame.filter(~pl.all_horizontal(pl.col(n).str.strip_chars() == self.header[n] for n in self.names))
+        alike = (pl.nth(place).str.strip_chars() == self.header[name] for place, name in enumerate(self.names))
+        rest = self.frame.filter(~pl.all_horizontal(alike))
         if not (repeats := len(self.frame) - len(rest)):
             return []
         if set(ends) == set(self.names):

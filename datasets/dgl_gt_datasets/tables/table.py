@@ -98,5 +98,9 @@ class ExtendedTable(Table):
     def read(self, names: Sequence[str]) -> pl.DataFrame:
         frame = self.table.read(names)
         added = frame.clear(len(self.rows)).with_columns(column for column in self.rows if column.name in names)
-        as_text = [pl.col(name).cast(pl.String) for name in names if added[name].dtype == pl.String]
+        as_text = [
+            pl.col(name).cast(pl.String)
+            for name, kind in self.rows.schema.items()
+            if name in names and kind == pl.String
+        ]
         return pl.concat([frame.with_columns(as_text), added], how="vertical_relaxed")

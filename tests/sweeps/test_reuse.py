@@ -1,5 +1,6 @@
 """A stored run is used again exactly if today's code would give the same."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -8,10 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import zoo
 from zoo.sweeps.plan import rehearsal
-from zoo.sweeps.store.reuse import inherit
+from zoo.sweeps.store.reuse import agree, inherit
 
 GRID = {"train_fractions": [1], "test_fractions": [1], "seeds": [0, 1], "epochs": 2, "hidden": 8}
 SCRIPT = f"""
@@ -64,6 +66,13 @@ def test_a_setting_that_the_stored_run_lacks(sphere, plan, added, then, now, reu
     old["settings"].pop(added, None)
     stored = {"old": {"identity": old, "training": training}}
     assert (inherit(plan(sphere, ["gcn"], **now), stored, lambda job: job(sphere))[0].key == "old") == reused
+
+
+def test_rounding_errors_do_not_change_the_rehearsal_of_wide_features(sphere, plan):
+    wide = torch.randn(400, 300)
+    first, second = (dataclasses.replace(sphere, features=x) for x in (wide, wide + 1e-7 * torch.randn_like(wide)))
+    options = rehearsal.flat_options(plan(first, ["gcn"], protocol="full").runs[0].identity)
+    assert agree(*(rehearsal.rehearse("gcn", options, False, data)["rehearsal"] for data in (first, second)))
 
 
 def test_a_version_1_run_is_trained_again_once_the_trainer_differs(sphere, plan, monkeypatch):

@@ -140,6 +140,8 @@ def test_the_figures_are_drawn_again_from_the_table_alone(finished, tmp_path):
     out, result = finished
     table = shutil.copy(out / "results.csv", tmp_path)
     assert read_results(table).rows == result.rows
+    pl.read_csv(table).cast({pl.Int64: pl.Float64}).write_csv(saved_again := tmp_path / "floats.csv")
+    assert read_results(table, saved_again).rows == result.rows
     ended = CliRunner().invoke(app, ["figures", str(table), "--out", str(tmp_path / "new")], catch_exceptions=False)
     assert str(result.curve("gcn")[1.0]) in ended.output
     for figure in out.glob("figures/*.png"):
@@ -152,6 +154,7 @@ def test_the_figures_are_drawn_again_from_the_table_alone(finished, tmp_path):
         ("train_fraction", "size", "no column 'train_fraction'"),
         (",0.3,", ",x,", "cannot read"),
         (",0.3,", ",,", "row 1 of .* has no train_fraction"),
+        (",0.3,", ",inf,", "row 1 of .* has no train_fraction"),
         ("accuracy", "rmse", "one metric"),
     ],
 )

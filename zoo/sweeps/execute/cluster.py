@@ -87,7 +87,7 @@ def dask_runner(payload: bytes, scheduler: Any, out: Path) -> Iterator[Runner]:
         except ImportError as error:
             raise ValueError(f"a Dask worker cannot run the sweep: {error}. Install dgl-gt on every worker.") from error
         except (CancelledError, CommClosedError) as error:
-            raise OSError(f"the Dask scheduler was lost ({error}). Run the same command again to go on.") from error
+            raise OSError("the Dask scheduler was lost. Run the same command again to go on.") from error
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be gone
                 executor.shutdown(wait=False)

@@ -15,6 +15,7 @@ from dgl_gt.data.source import Source
 from zoo.runs.training import train
 
 _SHORT = {"epochs": 4, "validate_every": 2, "seed": 0, "fraction": 0.9, "device": "cpu", "precision": "float32"}
+_CAPS = {"context_components": 4}  # beyond the excerpt's rank, rounding errors would choose the components
 _ROWS, _NEIGHBORS, _OUTPUTS = 32, 64, 4
 
 
@@ -50,7 +51,8 @@ def _reference(like: Dataset) -> Dataset:
 def rehearse(model: str, options: Mapping[str, Any], on_reference: bool, source: Source) -> dict[str, Any]:
     """Under ``rehearsal``: the losses, the test score and means of the outputs, or none if the model fails."""
     split = "stratified" if options["split"] == "stratified" else "random"  # the excerpt has no published one
-    short = json.dumps({**options, **_SHORT, "split": split})
+    capped = {name: min(options[name], most) for name, most in _CAPS.items() if name in options}
+    short = json.dumps({**options, **_SHORT, **capped, "split": split})
     return {"rehearsal": _numbers(model, short, on_reference, source)}  # type: ignore[arg-type]
 
 

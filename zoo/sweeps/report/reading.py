@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 import polars as pl
+from polars.selectors import numeric as numbers
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt.data.dataset import Metric
@@ -14,7 +15,7 @@ _CELL = ("model", "seed", "split", "train_fraction", "test_fraction")
 _FILLED = ("model", "seed", "train_fraction", "test_fraction", "metric", "status")
 _TEXT = ("model", "split", "metric", "status", "run", "error")
 _WHOLE = ("seed", "nodes", "edges", "labelled", "epochs", "epoch", "bytes")  # how the names of such columns end
-_TYPES = {name: pl.String if name in _TEXT else pl.Int64 if name.endswith(_WHOLE) else pl.Float64 for name in COLUMNS}
+_TYPES = {name: pl.String if name in _TEXT else pl.Float64 for name in COLUMNS}
 
 
 def _rows(path: Path) -> list[Row]:
@@ -22,7 +23,9 @@ def _rows(path: Path) -> list[Row]:
         raise FileNotFoundError(f"there is no {file}. `dgl-gt sweep --out DIR` writes a results.csv.")
     advice = "Give a results.csv as a sweep wrote it."
     try:
-        table = pl.read_csv(file.read_bytes(), schema_overrides=_TYPES)
+        table = pl.read_csv(file.read_bytes(), schema_overrides=_TYPES)  # pandas saves 3 as 3.0 beside a gap
+        table = table.with_columns(pl.when(numbers().is_finite()).then(numbers()))
+        table = table.cast({name: pl.Int64 for name in table.columns if name in _TYPES and name.endswith(_WHOLE)})
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"cannot read {file}: {str(error).splitlines()[0]}. {advice}") from None
     if missing := [name for name in (*_FILLED, "score", "train_seconds") if name not in table.columns]:

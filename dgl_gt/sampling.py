@@ -10,7 +10,7 @@ from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.dataset import Dataset
 from dgl_gt.data.strata import generator, ranks_within, strata_of
-from dgl_gt.graph.build import graph_sizes, owners_of
+from dgl_gt.graph.build import edge_subgraph, graph_sizes, owners_of
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.summary import homophily
 from dgl_gt.tasks import task_of
@@ -69,6 +69,19 @@ def sample_nodes(
     if stratified:
         order = _stratified_order(strata_of(data), order)
     return torch.from_numpy(np.flatnonzero(ranks_within(owners, order) < counts[owners]))
+
+
+def with_neighbors(data: Dataset, rows: Tensor, fanout: int, rng: np.random.Generator) -> tuple[DGLGraph, Tensor]:
+    """These nodes, with up to ``fanout`` of the edges into each and in a directed graph as many out of it.
+
+    Returns that graph and its ascending nodes. One layer sees in it a fair sample of what it sees in the whole graph.
+    """
+    chosen, picked = np.zeros(data.graph.num_nodes(), bool), []
+    chosen[rows.numpy()] = True
+    for ends in (end.numpy() for end in data.graph.edges()[0 if data.directed else 1 :]):
+        edges = np.flatnonzero(chosen[ends])
+        picked.append(edges[ranks_within(ends[edges], rng.permutation(len(edges))) < fanout])
+    return edge_subgraph(data.graph, torch.from_numpy(np.unique(np.concatenate(picked))), rows)
 
 
 def check_fraction(fraction: float) -> None:

@@ -18,6 +18,18 @@ Task = Literal["binary", "multiclass", "multilabel", "regression"]
 Metric = Literal["accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision", "rmse", "mae"]
 
 
+def is_labelled(labels: Tensor) -> Tensor:
+    """Boolean ``[n]``, for labels in the form that a ``Dataset`` holds."""
+    return ~labels.isnan().all(1) if labels.is_floating_point() else labels >= 0
+
+
+def only_rows(labels: Tensor, rows: Tensor) -> Tensor:
+    """Such labels, with all but these rows unlabelled."""
+    kept = torch.full_like(labels, torch.nan if labels.is_floating_point() else -1)
+    kept[rows] = labels[rows]
+    return kept
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Disjoint int64 indices of nodes, or of graphs in a graph-level set. Boolean masks are converted."""
@@ -43,7 +55,8 @@ class Dataset:
     As in DGL, it is also a sequence of graphs: ``data[i]`` is ``(graph, label)``, with features in ``ndata["feat"]``.
 
     Attributes:
-        features: finite float32 ``[N, F]``; one constant column where the data has none.
+        features: finite float32 ``[N, F]``; one constant column where the data has none. For one
+            graph, a sparse COO tensor where the dense one would be huge.
         labels: a row a node, or a row a graph. For ``binary`` and ``multiclass``: int64 ``[n]``, -1 where unlabelled.
             For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
         num_classes: the width of a model's output: the classes (2 for ``binary``), or the label columns.
@@ -98,7 +111,7 @@ class Dataset:
     def __getitem__(self, index: int) -> tuple[DGLGraph, Tensor]:
         index = range(len(self))[index]
         graph, nodes = select_graphs(self.graph, torch.tensor([index]))
-        graph.ndata["feat"] = self.features[nodes]
+        graph.ndata["feat"] = self.features.index_select(0, nodes)
         return graph, self.labels[nodes if self.level == "node" else index]
 
     @property
@@ -114,14 +127,14 @@ class Dataset:
     @property
     def labelled(self) -> Tensor:
         """Boolean ``[n]``: the rows of ``labels`` that hold at least one label."""
-        return self.labels >= 0 if self.has_classes else ~self.labels.isnan().all(1)
+        return is_labelled(self.labels)
 
     def keep_nodes(self, nodes: Tensor) -> "Dataset":
         """The subgraph induced by ``nodes``, in ascending order. A graph-level set keeps all its graphs and labels."""
         nodes = torch.unique(nodes)
         labels = self.labels[nodes] if self.level == "node" else self.labels
         graph = induced_subgraph(self.graph, nodes)
-        return replace(self, graph=graph, features=self.features[nodes], labels=labels, splits=())
+        return replace(self, graph=graph, features=self.features.index_select(0, nodes), labels=labels, splits=())
 
     def take(self, rows: Tensor) -> "Dataset":
         """One part of a split: the graph induced by these nodes, or these graphs in the order given."""
@@ -129,7 +142,7 @@ class Dataset:
             return self.keep_nodes(rows)
         graph, nodes = select_graphs(self.graph, rows)
         keys = None if self.graph_keys is None else self.graph_keys[rows]
-        features, labels = self.features[nodes], self.labels[rows]
+        features, labels = self.features.index_select(0, nodes), self.labels[rows]
         return replace(self, graph=graph, features=features, labels=labels, splits=(), graph_keys=keys)
 
     # As a ``Source``: its features are encoded already, and it comes from no table.
@@ -160,6 +173,9 @@ class Dataset:
             return [[None if math.isnan(label) else label for label in column] for column in self.labels.T.tolist()]
         names = [*(self.class_names or range(self.num_classes)), None]
         return [[names[label] for label in self.labels.tolist()]]
+
+    def usable_labels(self, encoding: object) -> "Dataset":
+        return self
 
     def in_memory(self) -> "Dataset":
         return self

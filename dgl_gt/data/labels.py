@@ -188,20 +188,23 @@ def _find_classes(column: LabelColumn, as_class: Collection[str]) -> tuple[list[
     ), blanks
 
 
-def classes_of(column: LabelColumn, names: Sequence[str]) -> Labels:
-    """Indices into ``names``, also for the only other spelling of one. ``NA`` and -1 are otherwise unlabelled."""
+def classes_of(column: LabelColumn, names: Sequence[str], strict: bool = True) -> Labels:
+    """Indices into ``names``, also for the only other spelling of one. ``NA`` and -1 are otherwise unlabelled.
+
+    Any other value is an error, or without ``strict`` unlabelled too.
+    """
     exact, uses = {name: index for index, name in enumerate(names)}, Counter(map(_meaning, names))
     close: dict[float | str, int] = dict.fromkeys([*MISSING_WORDS, -1.0], -1)
     close |= {_meaning(name): index for name, index in exact.items() if uses[_meaning(name)] == 1}
     found = np.array([exact.get(text, close.get(_meaning(text), -2)) for text in map(spelled, column.values)], np.int64)
-    if len(unknown := column.codes[found[column.codes] == -2]):
+    if strict and len(unknown := column.codes[found[column.codes] == -2]):
         raise ValueError(
             f"{column} has an unknown class in {len(unknown):,} of its rows, such as "
             f"{spelled(column.values[unknown[0]])!r}. The classes are {list(names[:8])}. Name it in `unlabelled`, or "
             "train with it."
         )
     task: Task = "binary" if len(names) == 2 else "multiclass"
-    return Labels(torch.from_numpy(found[column.codes]), task, len(names), tuple(names))
+    return Labels(torch.from_numpy(found.clip(min=-1)[column.codes]), task, len(names), tuple(names))
 
 
 def _check_numbers(column: LabelColumn) -> None:

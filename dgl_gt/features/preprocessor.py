@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.data.dataset import Dataset
 from dgl_gt.features.context import Context
+from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
-from dgl_gt.features.screening import relevance
 from dgl_gt.memory import available_bytes, format_bytes
 
 _LIMIT = 10.0  # context features are cut off at this many standard deviations
@@ -17,45 +16,38 @@ _ROWS = 2**14
 
 
 class Preprocessor(nn.Module):
-    """Standardises raw features, and appends standardised context features."""
+    """Standardises raw features, and appends their ``ranks`` and standardised context features.
 
-    context_gain: Tensor
+    Attributes:
+        own_width: the first columns of its ``width``, which come from a node's own features.
+    """
 
-    def __init__(self, in_feats: int, context: dict[str, Any] | None) -> None:
+    context_gain: Tensor  # a weight for each column, which checkpoints of version 1 have fitted
+
+    def __init__(self, in_feats: int, context: dict[str, Any] | None, ranks: Ranks | None = None) -> None:
         super().__init__()
-        self.in_feats, self.scaler = in_feats, Scaler(in_feats)
-        self.context = None if context is None else Context(in_feats, **context)
+        self.in_feats, self.scaler, self.ranks = in_feats, Scaler(in_feats), ranks
+        self.own_width = in_feats + (0 if ranks is None else len(ranks.columns))
+        self.context = None if context is None else Context(self.own_width, **context)
         self.context_scaler = Scaler(0 if self.context is None else self.context.width)
         self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
-        self.width = in_feats + len(self.context_scaler.mean)
+        self.width = self.own_width + len(self.context_scaler.mean)
 
     def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, sample: Tensor, scale: bool = True) -> Tensor:
         """Fit the features' statistics on ``nodes`` and the context's on ``sample``. Returns ``self(graph, x)``."""
         if scale:
-            self.scaler.fit(x[nodes])
+            self.scaler.fit(x.index_select(0, nodes).to_dense())
+        out = self.widen(x)
         if self.context is not None:
-            self.context.fit(self.scaler(x[nodes]))
-        out = self._with_context(graph, self.widen(x))
-        self.context_scaler.fit(out[sample, self.in_feats :])
+            self.context.fit(out[nodes, : self.own_width])
+        self.context_scaler.fit(self._with_context(graph, out)[sample, self.own_width :])
         return self._scale_context(out)
-
-    def screen(self, prepared: Tensor, sample: Dataset) -> None:
-        """Fit the context's weights on a node-level sample, and apply them in place to what ``fit`` returned.
-
-        With few labels, a hundred context columns that say nothing would otherwise drown a few good features.
-        """
-        self.context_gain.copy_(relevance(sample.features[:, self.in_feats :], sample))
-        prepared[:, self.in_feats :] *= self.context_gain
 
     def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
         return self.complete(graph, self.widen(x))
 
     def widen(self, x: Tensor) -> Tensor:
         """The first half of ``forward``: the standardised features, with room for the context beside them."""
-        if x.ndim != 2 or x.shape[1] != self.in_feats:
-            raise ValueError(
-                f"the model was trained on {self.in_feats} features a node, but these are {list(x.shape)}."
-            )
         like = self.scaler.mean
         if (needed := like.element_size() * len(x) * self.width) > (free := available_bytes(like.device)):
             raise MemoryError(
@@ -64,11 +56,13 @@ class Preprocessor(nn.Module):
             )
         out = like.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
         for start in range(0, len(x), _ROWS):
-            rows = x[start : start + _ROWS].to(out.device)
+            rows = x.narrow_copy(0, start, min(_ROWS, len(x) - start)).to_dense().to(out.device)
             if not rows.isfinite().all():
                 node = start + int((~rows.isfinite()).nonzero()[0, 0])
                 raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
             out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
+            if self.ranks is not None:
+                out[start : start + _ROWS, self.in_feats : self.own_width] = self.ranks(rows)
         return out
 
     def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
@@ -79,7 +73,7 @@ class Preprocessor(nn.Module):
         if len(out) != graph.num_nodes():
             raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
         if self.context is not None:
-            column = self.in_feats
+            column = self.own_width
             own = out[:, :column].clone() if out.requires_grad else out[:, :column]
             for group in self.context(graph, own):
                 out[:, column : column + group.shape[1]] = group
@@ -88,5 +82,5 @@ class Preprocessor(nn.Module):
 
     def _scale_context(self, out: Tensor) -> Tensor:
         scaler = self.context_scaler
-        out[:, self.in_feats :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
+        out[:, self.own_width :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
         return out

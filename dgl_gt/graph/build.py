@@ -153,6 +153,16 @@ def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
     return _carry_data(part, graph, nodes, kept)
 
 
+def edge_subgraph(graph: DGLGraph, edges: Tensor, nodes: Tensor) -> tuple[DGLGraph, Tensor]:
+    """Of one graph, the subgraph of these edges, their ends and these nodes, with its ascending nodes."""
+    u, v = (end.long()[edges] for end in graph.edges())
+    nodes = torch.cat([nodes, u, v]).unique()
+    part = make_graph(
+        torch.searchsorted(nodes, u), torch.searchsorted(nodes, v), len(nodes), keys=node_keys(graph)[nodes]
+    )
+    return _carry_data(part, graph, nodes, edges), nodes
+
+
 def select_graphs(graph: DGLGraph, members: Tensor) -> tuple[DGLGraph, Tensor]:
     """A new batch of these members of a batch, and the old index of each of its nodes. Costs only its own size."""
     all_sizes = graph_sizes(graph)

@@ -35,8 +35,7 @@ def as_dgl(graph: Any, num_nodes: int | None = None) -> DGLGraph:
             f"expected a DGLGraph, a PyG Data or Batch of one node type, or an integer edge_index [2, E], got {shown}. "
             "Calls take the graph first."
         )
-    if num_nodes is None:
-        num_nodes = getattr(graph, "num_nodes", None) or (int(edges.max()) + 1 if edges.numel() else 0)
+    num_nodes = getattr(graph, "num_nodes", None) or num_nodes or (int(edges.max()) + 1 if edges.numel() else 0)
     weights = None if weights is None else weights.detach().float().flatten()
     state = num_nodes, *map(content_hash, (edges, weights, starts))
     if edges not in _CONVERTED or _CONVERTED[edges][0] != state:

@@ -92,6 +92,7 @@ class Structure:
             "stored", "in", lambda s: Pattern.from_edges(s._source, s._target, s.num_nodes, s._weights)
         )
 
+    @untraced
     def adjacency(self, flow: Flow, loops: bool = False) -> Pattern:
         """``A`` without repeats or stored loops, or with ``loops`` ``A + I``."""
         check_choice("flow", flow, ("in", "out", "undirected"))
@@ -204,7 +205,7 @@ def structure_of(graph: Graph, rows: Tensor | None = None) -> Structure:
     """
     if isinstance(graph, Structure):
         return graph
-    graph = as_dgl(graph, len(rows) if isinstance(rows, Tensor) and rows.ndim and isinstance(graph, Tensor) else None)
+    graph = as_dgl(graph, len(rows) if isinstance(rows, Tensor) and rows.ndim else None)
     if not graph.is_homogeneous:
         raise ValueError("the graph must have one node type and one edge type. Convert it with dgl.to_homogeneous.")
     known = _STRUCTURES.get(graph)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ class Outputs(NamedTuple):
 def infer(
     model: nn.Module,
     graph: Graph,
-    features: Tensor | Callable[[], Tensor],
+    features: Any,
     *,
     memory: int | str | None = None,
     block_rows: int | None = None,
@@ -38,7 +38,7 @@ def infer(
     Layers of ``dgl_gt.nn`` run in blocks, also inside a module of your own, and their k-hop patterns are never whole.
 
     Args:
-        features: or a function that makes them, so that they can be freed after the first layer.
+        features: a tensor, or a function that makes them, so that they can be freed after the first layer.
         memory: the budget for activations, such as ``"4GB"``, on top of the graph and its features. By default,
             the free memory.
         block_rows: the rows of a block, by default as many as the budget and the cache allow.

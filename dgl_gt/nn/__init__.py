@@ -1,9 +1,17 @@
 """Layers that can be combined alone. Each takes the graph first."""
 
-from dgl_gt.nn.attention import DenseAttention, ExphormerAttention, Heads, SparseAttention, attention_constants
+from dgl_gt.nn.attention import (
+    DenseAttention,
+    ExphormerAttention,
+    Heads,
+    NeighborAttention,
+    SparseAttention,
+    attention_constants,
+)
 from dgl_gt.nn.encodings import RPEARL, GNNEncoding
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.filters import FilterStack, GraphConv, GraphFilter
+from dgl_gt.nn.hybrid import HybridBlock, HybridTransformer
 from dgl_gt.nn.networks import Exphormer, FilterNetwork, GraphTransformer, Network, TransformerBlock
 from dgl_gt.nn.readout import Readout
 
@@ -19,6 +27,9 @@ __all__ = [
     "GraphFilter",
     "GraphTransformer",
     "Heads",
+    "HybridBlock",
+    "HybridTransformer",
+    "NeighborAttention",
     "Network",
     "Readout",
     "SparseAttention",

@@ -10,7 +10,7 @@ from dgl_gt.graph.edges import EdgeKind, flows_of
 from dgl_gt.graph.pattern import ALL, Pattern
 from dgl_gt.graph.structure import AllPairs, Graph, Neighborhoods, Structure, structure_of
 from dgl_gt.nn.executor import by_rows
-from dgl_gt.nn.layers import Layer, Linear
+from dgl_gt.nn.layers import Layer, Linear, Rowwise
 from dgl_gt.ops import dense_attention, linear, sparse_attention
 from dgl_gt.ops.operands import check_dropout
 
@@ -26,7 +26,7 @@ class Heads(Layer):
 
     blockwise = True
 
-    def __init__(self, hidden: int, num_heads: int, norm_limit: float | None) -> None:
+    def __init__(self, hidden: int, num_heads: int, norm_limit: float | None, output_map: bool = True) -> None:
         super().__init__()
         check_counts(hidden=hidden, num_heads=num_heads)
         if hidden % num_heads:
@@ -36,7 +36,7 @@ class Heads(Layer):
         self.num_heads, self.norm_limit = num_heads, norm_limit
         self.qkv = nn.Parameter(torch.empty(3, hidden, hidden))
         self._initialize()
-        self.out = Linear(hidden, hidden)
+        self.out = Linear(hidden, hidden) if output_map else Rowwise()
 
     def _initialize(self) -> None:
         bound = self.qkv.shape[2] ** -0.5
@@ -78,10 +78,18 @@ class Heads(Layer):
 class Attention(Layer):
     """Self-attention on node features ``[N, hidden]``: the sum over some patterns, each with heads of its own."""
 
-    def __init__(self, hidden: int, num_heads: int, dropout: float, norm_limit: float | None, copies: int = 1) -> None:
+    def __init__(
+        self,
+        hidden: int,
+        num_heads: int,
+        dropout: float,
+        norm_limit: float | None,
+        copies: int = 1,
+        output_map: bool = True,
+    ) -> None:
         super().__init__()
         check_dropout(dropout, "attention_dropout")
-        self.heads = nn.ModuleList(Heads(hidden, num_heads, norm_limit) for _ in range(copies))
+        self.heads = nn.ModuleList(Heads(hidden, num_heads, norm_limit, output_map) for _ in range(copies))
         self.hidden, self.dropout = hidden, dropout
 
     def patterns(self, structure: Structure) -> list[Pairs]:
@@ -136,6 +144,25 @@ class SparseAttention(Attention):
         if self.hops > 1 and self.max_neighbors is None:
             return [Neighborhoods(structure, flow, self.hops) for flow in self.flows]
         return [structure.neighborhoods(flow, self.hops, self.max_neighbors, self.seed) for flow in self.flows]
+
+
+class NeighborAttention(Attention):
+    """Each node attends to its neighbours and not to itself, with no output map: the layer around it supplies both."""
+
+    def __init__(
+        self,
+        hidden: int,
+        num_heads: int = 4,
+        dropout: float = 0.0,
+        norm_limit: float | None = None,
+        direction: str = "undirected",
+    ) -> None:
+        flows = flows_of(direction)
+        super().__init__(hidden, num_heads, dropout, norm_limit, copies=len(flows), output_map=False)
+        self.flows = flows
+
+    def patterns(self, structure: Structure) -> list[Pairs]:
+        return [structure.adjacency(flow) for flow in self.flows]
 
 
 class ExphormerAttention(Attention):

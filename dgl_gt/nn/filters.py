@@ -18,7 +18,7 @@ from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
 class GraphFilter(Layer):
     """``y = b + sum_k S^k x W_k`` for ``k = 0..order`` (TAGCN: Du et al., 2017), by DGL message passing.
 
-    ``S`` is ``D_in^-1/2 A D_out^-1/2``, or with ``aggregation`` ``"mean"`` or ``"sum"`` ``D_in^-1 A`` or ``A``.
+    ``S`` is ``D_in^-1/2 A D_out^-1/2``, or another ``aggregation`` of ``ops.shift.check_aggregation``.
     With ``direction="both"`` the same sum over the transpose is added, with weights of its own.
     ``x`` is ``[N, F]``, or ``[N, M, F]`` for M signals that share one sparse product.
     """

@@ -1,6 +1,6 @@
 """The graph shift ``S`` that filters are polynomials of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,11 +13,16 @@ from dgl_gt.graph.structure import Structure
 from dgl_gt.ops.propagate import propagate
 
 _NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
-_POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None)}
+_POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None), "quarter": (-0.25, -0.25)}
+Powers = tuple[float | None, float | None]  # of the rows' degrees and of the columns'
 
 
 def check_aggregation(aggregation: str) -> None:
-    """``symmetric`` is ``D_in^-1/2 A D_out^-1/2``, ``mean`` is ``D_in^-1 A`` and ``sum`` is ``A``."""
+    """``symmetric`` is ``D_in^-1/2 A D_out^-1/2``, ``mean`` is ``D_in^-1 A`` and ``sum`` is ``A``.
+
+    ``quarter`` is ``D_in^-1/4 A D_out^-1/4`` (Koke and Cremers, 2024), which keeps more of the degree. It is scaled so
+    that in each graph the rows with an edge add up to 1 on average.
+    """
     check_choice("aggregation", aggregation, _POWERS)
 
 
@@ -40,6 +45,10 @@ class Shift:
         """``S x``. With ``overwrite``, ``x`` may be changed."""
         return _scaled(propagate(self.pattern, _scaled(x, self.right, overwrite)), self.left, overwrite=True)
 
+    @property
+    def transposed(self) -> "Shift":
+        return Shift(self.pattern.transposed, self.right, self.left)
+
 
 def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device: torch.device) -> Tensor | None:
     if power is None:
@@ -53,13 +62,23 @@ def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device
     return degrees.pow(power).masked_fill(degrees < _NO_DEGREE, 0).to(device, torch.float32)
 
 
+def _with_unit_rows(shift: Shift, structure: Structure) -> Shift:
+    assert shift.left is not None
+    sums, owners = shift(torch.ones_like(shift.left)).double().cpu(), structure.owners
+    scale = owners.bincount((sums > 0).double()) / owners.bincount(sums).clamp(min=_NO_DEGREE)
+    return replace(shift, left=shift.left * scale[owners].to(shift.left))
+
+
 @untraced
-def shift_of(structure: Structure, flow: Flow, aggregation: str, device: torch.device, loops: bool = False) -> Shift:
+def shift_of(
+    structure: Structure, flow: Flow, aggregation: str | Powers, device: torch.device, loops: bool = False
+) -> Shift:
     """The shift along a flow, of ``A`` or with ``loops`` of ``A + I``. It is zero at degree zero."""
 
     def build() -> Shift:
         pattern = structure.adjacency(flow, loops)
-        left, right = _POWERS[aggregation]
-        return Shift(pattern, _degree_power(pattern, left, False, device), _degree_power(pattern, right, True, device))
+        left, right = _POWERS[aggregation] if isinstance(aggregation, str) else aggregation
+        shift = Shift(pattern, _degree_power(pattern, left, False, device), _degree_power(pattern, right, True, device))
+        return _with_unit_rows(shift, structure) if aggregation == "quarter" else shift
 
     return structure.derived(("shift", flow, aggregation, loops, device), build)

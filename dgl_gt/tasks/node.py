@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from dgl_gt.data.dataset import Dataset
+from dgl_gt.data.dataset import Dataset, only_rows
 from dgl_gt.graph.build import node_keys
 from dgl_gt.tasks.base import BaseTask, Batch
 
@@ -23,10 +22,8 @@ class NodeTask(BaseTask):
         return rows
 
     def cut(self, nodes: Tensor, rows: Tensor) -> Dataset:
-        labels = torch.full_like(self.data.labels, -1 if self.data.has_classes else torch.nan)
-        labels[rows] = self.data.labels[rows]
-        data = replace(self.data, labels=labels)
-        return data.keep_nodes(nodes) if len(nodes) < len(labels) else data
+        data = replace(self.data, labels=only_rows(self.data.labels, rows))
+        return data.keep_nodes(nodes) if len(nodes) < len(data.labels) else data
 
     def batches(self, size: int) -> Iterator[Batch]:
         yield self.data.graph, self.data.features, self.data.labels

@@ -151,7 +151,9 @@ def test_autocast_stays_close_and_trains(name, options, awkward_graph):
     assert (infer(model, graph, x, precision="bf16", block_rows=100).outputs - out).abs().mean() < 0.03
 
 
-@pytest.mark.parametrize("name", ["gcn", "tagcn", "gt-gnn", "gt-rpearl", "sgt-gnn", "sgt-rpearl", "exphormer"])
+@pytest.mark.parametrize(
+    "name", ["gcn", "tagcn", "gt-gnn", "gt-rpearl", "sgt-gnn", "sgt-rpearl", "exphormer", "sgt-hybrid"]
+)
 def test_degree_reaches_a_model_without_features(name):
     model = zoo.build(name, in_feats=1, out_feats=3).eval()
     small, large = (model(make_graph(range(1, n), [0] * (n - 1), n), torch.ones(n, 1))[0] for n in (3, 9))

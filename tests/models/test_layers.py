@@ -58,6 +58,20 @@ def test_sparse_attention_layer_matches_torchs_masked_attention(direction, awkwa
     assert_close(layer(graph, x), expected)
 
 
+@every_direction
+def test_a_hybrid_block_adds_a_self_path_a_convolution_and_attention(direction, awkward_graph, dense_adjacency):
+    model = zoo.build("sgt-hybrid", in_feats=1, out_feats=1, direction=direction)
+    graph, block, x = awkward_graph(), model.blocks[0], torch.randn(40, 32)
+    matrices = [m.float() for m in directed_matrices(dense_adjacency(graph, loops=False), direction)]
+    y = F.linear(x, block.local.weight[0], block.local.bias)
+    for matrix, weight, heads in zip(matrices, block.local.weight[1:], block.attention.heads, strict=True):
+        shift = (matrix / (matrix.sum(1, keepdim=True) * matrix.sum(0)) ** 0.25).nan_to_num()
+        q, k, v = (x @ heads.qkv.mT).unflatten(2, (2, 16)).transpose(1, 2)
+        mixed = (q @ k.mT / 4).masked_fill(matrix == 0, -torch.inf).softmax(2).nan_to_num() @ v
+        y = y + shift @ x @ weight.T * matrix.any(1).sum() / shift.sum() + mixed.transpose(0, 1).flatten(1)
+    assert_close(block.eval()(graph, x), x + block.out(F.layer_norm(y, [32]).relu()), atol=1e-4, rtol=1e-4)
+
+
 def test_rpearl_in_checkpointed_groups_is_the_same(awkward_graph, monkeypatch):
     graph, layer, results = awkward_graph(), nn.RPEARL(8, probes=5).eval(), []
     for floats in (2**25, 2 * 40 * 16):

@@ -36,7 +36,7 @@ def accuracy(pipeline, tables, nodes):
 @pytest.mark.parametrize("change", CHANGES)
 def test_changed_tables(change, split, tmp_path):
     tables = datasets.read_tables(NODES[:200], EDGES)
-    run = zoo.train(tables, "mlp", split=split, epochs=2, out=tmp_path)
+    run = zoo.train(tables, "mlp", split=split, epochs=2, known_labels=False, out=tmp_path)
     used = tables.ids.gather(torch.cat([run.protocol.split.train, run.protocol.split.val]).numpy()).to_list()
     later = run.pipeline.read_tables(CHANGES[change], EDGES)
     result = zoo.evaluate(tmp_path, later)
@@ -48,7 +48,7 @@ def test_changed_tables(change, split, tmp_path):
 def test_a_grown_or_redrawn_split_column():
     parts = pl.Series(["train", "val", "test", "test"] * 65)
     first, second = (NODES.with_columns(split=parts.shuffle(seed)) for seed in (0, 1))
-    pipeline = zoo.train(datasets.read_tables(first[:200], EDGES), "mlp", epochs=2).pipeline
+    pipeline = zoo.train(datasets.read_tables(first[:200], EDGES), "mlp", epochs=2, known_labels=False).pipeline
     for nodes in (first, second):
         later = pipeline.read_tables(nodes, EDGES)
         fair = nodes.filter(
@@ -90,16 +90,18 @@ def test_the_record_is_small_misses_no_row_and_reads_no_label():
     data = datasets.from_graph(make_graph([], [], len(rows)), rows % 2)
     split = Split(*rows.tensor_split([200_000, 300_000]))
     seen = Seen.of(data, split)
-    assert len(json.dumps(dataclasses.asdict(seen))) < 3 * len(rows)
+    assert len(json.dumps(dataclasses.asdict(seen))) < 4 * len(rows)
     unseen = seen.unseen(data)[rows]
     assert not unseen[:300_000].any()
     assert unseen[300_000:].double().mean() > 0.999
     assert seen == Seen.of(replace(data, labels=1 - data.labels), split)
 
 
-def test_a_first_release_checkpoint_warns_on_changed_data():
+def test_a_first_release_checkpoint_is_not_scored_on_changed_data_unasked():
     folder = Path(__file__).parents[1] / "stored" / "version-1"
     pipeline, nodes = zoo.load(folder / "tagcn.safetensors"), pl.read_csv(folder / "nodes.csv", infer_schema=False)
     grown = pl.concat([nodes, nodes[:1].with_columns(id=pl.lit("new"))])
-    notes = zoo.evaluate(pipeline, pipeline.read_tables(grown, folder / "edges.csv"))["notes"]
-    assert any("no record of the rows" in note for note in notes)
+    tables = pipeline.read_tables(grown, folder / "edges.csv")
+    with pytest.raises(ValueError, match=r"no record of the rows.*part 'all'"):
+        zoo.evaluate(pipeline, tables)
+    assert zoo.evaluate(pipeline, tables, part="all")["labelled"] == tables.skeleton.labelled.sum()

@@ -66,7 +66,7 @@ def test_progress_in_jupyter_is_plain_text(monkeypatch, capsys):
 
 
 def test_evaluate_takes_a_metric(digits, tmp_path):
-    run = zoo.train(digits, "mlp", epochs=2, out=tmp_path)
+    run = zoo.train(digits, "mlp", epochs=2, known_labels=False, out=tmp_path)
     printed = CliRunner().invoke(
         app, ["evaluate", str(tmp_path), "--dataset", "digits", "--metric", "macro-f1", "--json"]
     )

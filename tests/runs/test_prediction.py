@@ -43,7 +43,7 @@ def test_tables_to_predictions(trained, frames, tmp_path):
     assert [chances.columns[i].removeprefix("probability_") for i in chances.to_numpy().argmax(1)] == text[
         "prediction"
     ].to_list()
-    assert len(table["embedding"][0]) == 64
+    assert len(table["embedding"][0]) == 32
     record = json.loads((folder / "metrics.json").read_text())
     assert {row["class"] for row in record["classes"] if row["support"]} == {"Cat", "dog", "=eel"}
     assert json.loads(command("evaluate", folder, *data, "--json"))["score"] == record["test"]

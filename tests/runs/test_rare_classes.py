@@ -37,7 +37,7 @@ def test_the_default_metric_sees_a_rare_class(counts, metric):
 
 def test_every_metric_stands_beside_the_majoritys():
     data, _ = rare()
-    run = zoo.train(data, "mlp", epochs=30, class_weights=True)
+    run = zoo.train(data, "mlp", epochs=30, class_weights=True, known_labels=False)
     table = zoo.predict(run.pipeline, data).table[run.protocol.split.test.numpy()]
     true, predicted = data.labels[run.protocol.split.test].numpy(), table["prediction"].cast(int).to_numpy()
     for name, answers, chances in (("scores", predicted, table["probability_1"]), ("majority", 0 * true, 0 * true)):

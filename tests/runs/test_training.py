@@ -13,9 +13,9 @@ import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt import Split, dgl
 from dgl_gt._runtime.dgl_import import without_version_check
+from dgl_gt.data.dataset import only_rows
 from dgl_gt.features.context import Context
 from dgl_gt.features.scaling import moments
-from dgl_gt.features.screening import relevance
 from dgl_gt.graph import make_graph
 from dgl_gt.sampling import choose_sampler, sample
 from dgl_gt.splits import make_split
@@ -51,12 +51,15 @@ def test_full_protocol_reads_no_test_label_and_learns(train_graph, digits):
     split = make_split(digits)
     blind = replace(digits, labels=digits.labels.index_fill(0, split.test, 0))
     first, second = (
-        zoo.train(d, split=split, fraction=0.2, epochs=30, train_graph=train_graph) for d in (digits, blind)
+        zoo.train(d, "sgt-rpearl", split=split, fraction=0.2, epochs=30, train_graph=train_graph)
+        for d in (digits, blind)
     )
     assert same_weights(first.pipeline, second.pipeline)
     assert first.metrics["train_graph"]["labelled"] == 180
     assert first.metrics["train_graph"]["nodes"] == (180 if train_graph == "sample" else 1797)
-    right = first.pipeline(digits.graph, digits.features).argmax(1) == digits.labels
+    right = (
+        first.pipeline(digits.graph, digits.features, only_rows(digits.labels, split.train)).argmax(1) == digits.labels
+    )
     assert first.metrics["test"] == pytest.approx(right[split.test].double().mean().item())
     assert first.metrics["val"] == pytest.approx(right[split.val].double().mean().item())
     assert first.metrics["test"] > 0.85
@@ -117,7 +120,10 @@ def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train_resolved(digits, "gcn", *resolve(digits, "gcn", None, {"epochs": 50}), out=tmp_path, callback=interrupt)
     record, val = json.loads((tmp_path / "metrics.json").read_text()), make_split(digits).val
-    right = zoo.load(tmp_path)(digits.graph, digits.features).argmax(1) == digits.labels
+    pipeline, known = zoo.load(tmp_path), only_rows(digits.labels, make_split(digits).train)
+    right = pipeline(digits.graph, digits.features, known).argmax(1) == digits.labels
+    with pytest.raises(ValueError, match="interrupted"):
+        pipeline(digits.graph, digits.features)
     assert record["status"] == "interrupted"
     assert record["val"] == scores[-1] == pytest.approx(right[val].double().mean().item())
 
@@ -206,22 +212,11 @@ def test_scores_match_ogbs_evaluators_and_scikit_learn():
     assert metrics.score("binary", "roc-auc", outputs[:, :2], torch.where(known, labels % 2, -1)) == pytest.approx(auc)
 
 
-@pytest.mark.parametrize("task", ["multiclass", "regression"])
-def test_screening_keeps_columns_that_bear_on_the_label_and_mutes_noise(task):
-    x = torch.randn(600, 203)
-    labels = x[:, 0] + x[:, 1] + torch.randn(600)
-    labels = labels if task == "regression" else torch.bucketize(labels, torch.tensor([-1.0, 1.5]))
-    x[:, 2] = 7
-    weights = relevance(x, datasets.from_graph(make_graph([], [], 600), labels, task=task))
-    assert weights[:3].tolist() == pytest.approx([1, 1, 0.03])
-    assert weights[3:].mean() < 0.05
-
-
 def test_only_a_finished_run_replaces_a_finished_one(digits, tmp_path, monkeypatch):
     zoo.train(digits, "mlp", epochs=2, out=tmp_path)
     before = (tmp_path / "model.safetensors").read_bytes()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(zoo.Run, "score", lambda *_: 1 / 0)
+        patch.setattr(zoo.Run, "finish", lambda *_: 1 / 0)
         zoo.train(digits, "gcn", epochs=2, out=tmp_path)
     assert (tmp_path / "model.safetensors").read_bytes() == before
     assert zoo.config(zoo.load(tmp_path / "unfinished"))["name"] == "gcn"
@@ -265,7 +260,7 @@ def test_a_builders_option_named_like_a_setting_is_its_own(digits, monkeypatch):
     def own(in_feats, out_feats, epochs: str = "two", context: int = 7, device=None, dropout=0.0, seed=0):
         return zoo.build("mlp", in_feats=in_feats, out_feats=out_feats)
 
-    expected = {"epochs": "two", "context": 9, "device": None, "dropout": 0.3, "seed": 4}
+    expected = {"epochs": "two", "context": 9, "device": None, "dropout": 0.2, "seed": 4}
     run = zoo.train(digits, "own", epochs=1, device="cpu", seed=4, **{"model.context": 9})
     assert zoo.config(run.pipeline).items() >= expected.items()
 
@@ -288,7 +283,7 @@ def test_the_preset_best_gives_all_models_one_sample(digits):
 def test_a_split_with_only_a_training_part(digits):
     nothing = torch.arange(0)
     result = zoo.train(digits, "mlp", split=Split(torch.arange(500), nothing, nothing), epochs=20).metrics
-    assert (result["train_graph"]["nodes"], result["test"], len(result["notes"])) == (400, None, 2)
+    assert (result["train_graph"]["labelled"], result["test"], len(result["notes"])) == (400, None, 2)
     assert result["val"] > 0.8
 
 

@@ -69,11 +69,13 @@ def info(
 def train(
     data: DataOptions,
     out: Annotated[Path, Option(help="The folder for model.safetensors and metrics.json.")],
-    model: Annotated[str, Option(help="A model's name; see `dgl-gt list`.")] = "sgt-rpearl",
-    fraction: Annotated[float | None, Option(help="The share of the training part to train on (default 1).")] = None,
+    model: Annotated[
+        str | None, Option(help="A model's name; see `dgl-gt list`. By default, one that suits the data.")
+    ] = None,
+    fraction: Annotated[float | None, Option(help="The share of the training part to train on.")] = None,
     num_nodes: Annotated[int | None, Option(help="The sample's size in nodes, in place of --fraction.")] = None,
     protocol: shared.Protocol = None,
-    train_graph: Annotated[str | None, Option(help="sample, or whole: every edge, with the sample's labels.")] = None,
+    train_graph: Annotated[str | None, Option(help="sample, neighbors (and a few edges of each), or whole.")] = None,
     sampler: shared.Sampler = None,
     split: shared.SplitName = None,
     preset: shared.Preset = None,
@@ -95,7 +97,8 @@ def train(
     result = zoo.train(data.load(), model, preset=preset, out=out, progress=True, **options).metrics
     print_scores(result)
     graph = result["train_graph"]
-    print(f"\nTrained {model} on {graph['nodes']:,} nodes and {graph['edges']:,} edges, and saved it in {out}.")
+    size = f"{graph['nodes']:,} nodes and {graph['edges']:,} edges"
+    print(f"\nTrained {result['model']['name']} on {size}, and saved it in {out}.")
     shown = "task", "split", "metric", "val", "test", "best_epoch", "train_seconds"
     print_table([(name, result[name]) for name in shown])
 

@@ -52,6 +52,17 @@ class Attending(Shared):
         return self.hidden, self.num_heads, self.attention_dropout, self.norm_limit
 
 
+@dataclass(frozen=True, kw_only=True)
+class Hybrid(Shared):
+    """The options of the hybrid transformer, which is narrow and deep."""
+
+    hidden: int = 32
+    num_layers: int = 8
+    num_heads: int = 2
+    attention_dropout: float = 0.0
+    norm_limit: float | None = None
+
+
 def _linear(shared: Shared, widths: tuple[int, int]) -> Module:
     return nn.GraphFilter(*widths, order=0)
 
@@ -120,6 +131,20 @@ def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
     return nn.Exphormer(shared.in_feats, shared.out_feats, attention, shared.ffn_hidden, shared.dropout, shared.readout)
 
 
+def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter") -> Module:
+    hidden, heads = shared.hidden, (shared.num_heads, shared.attention_dropout, shared.norm_limit)
+    blocks = [
+        nn.HybridBlock(
+            hidden,
+            nn.GraphFilter(hidden, hidden, order, aggregation, shared.direction),
+            nn.NeighborAttention(hidden, *heads, shared.direction),
+            shared.dropout,
+        )
+        for _ in range(shared.num_layers)
+    ]
+    return nn.HybridTransformer(shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout)
+
+
 def _options_of(part: Part) -> list[inspect.Parameter]:
     return [each for each in inspect.signature(part).parameters.values() if each.kind is each.KEYWORD_ONLY]
 
@@ -152,4 +177,5 @@ BUILT_IN = {
     "sgt-gnn": _model("A k-hop transformer with a GNN encoding of the features.", _transformer, _sparse, _gnn),
     "sgt-rpearl": _model("The paper's model: a k-hop transformer with RPEARL.", _transformer, _sparse, _rpearl),
     "exphormer": _model("Attention over real edges, an expander and a virtual node.", _exphormer),
+    "sgt-hybrid": _model("A deep 1-hop transformer with a self path and a convolution in each layer.", _hybrid),
 }

@@ -11,9 +11,10 @@ from torch import nn
 
 from dgl_gt._runtime.files import atomic_path
 from zoo.models import registry
-from zoo.runs.pipeline import Description, Pipeline
+from zoo.runs.description import Description
+from zoo.runs.pipeline import Pipeline
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it added the members; a file of version 1 is one without any
 FILE_NAME = "model.safetensors"
 Saved = Pipeline | bytes | str | os.PathLike[str]
 _COMPILED = "_orig_mod"  # where the wrapper of torch.compile keeps a module
@@ -24,6 +25,8 @@ def to_bytes(model: nn.Module) -> bytes:
     metadata = {"format": "dgl-gt", "format_version": str(FORMAT_VERSION), "config": json.dumps(registry.config(model))}
     if isinstance(pipeline := getattr(model, _COMPILED, model), Pipeline):
         metadata["pipeline"] = json.dumps(dataclasses.asdict(pipeline.description))
+        members = {"kinds": pipeline.kinds, "smoothed": sorted(pipeline.smoothed), "blends": pipeline.blends}
+        metadata["members"] = json.dumps(members)
     weights = {
         name.replace(f"{_COMPILED}.", ""): x.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, x in model.state_dict().items()
@@ -54,9 +57,9 @@ def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     if metadata.get("format") != "dgl-gt":
         raise ValueError(f"{file} is a safetensors file, but zoo.save did not write it: it has no config.")
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+    if (version := metadata.get("format_version")) not in [str(each) for each in range(1, FORMAT_VERSION + 1)]:
         raise ValueError(
-            f"{file} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade dgl-gt."
+            f"{file} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade dgl-gt."
         )
     try:
         config = json.loads(metadata["config"])
@@ -67,8 +70,8 @@ def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
             )
         with torch.random.fork_rng(devices=[]):
             model = registry.build(**config)
-        if "pipeline" in metadata:
-            model = Pipeline(model, Description(**json.loads(metadata["pipeline"])))
+            if "pipeline" in metadata:
+                model = _pipeline(model, metadata)
         if len(dtypes := {x.dtype for x in weights.values() if x.is_floating_point()}) == 1:
             model.to(dtypes.pop())
         names = {name.replace(f"{_COMPILED}.", ""): name for name in model.state_dict()}  # a builder may compile
@@ -76,6 +79,15 @@ def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
     except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
         raise ValueError(f"{file} is damaged, or its model's builder has changed: {error}") from error
     return model.eval()
+
+
+def _pipeline(model: nn.Module, metadata: dict[str, str]) -> Pipeline:
+    pipeline = Pipeline(model, Description(**json.loads(metadata["pipeline"])))
+    members = json.loads(metadata.get("members", "{}"))
+    for kind in members.get("kinds", ()):
+        pipeline.add(pipeline.new_member(kind))
+    pipeline.smoothed, pipeline.blends = set(members.get("smoothed", ())), members.get("blends", {})
+    return pipeline
 
 
 def load_pipeline(saved: Saved) -> Pipeline:

@@ -7,6 +7,7 @@ import polars as pl
 from torch import Tensor
 
 from dgl_gt import Dataset, Split
+from dgl_gt.data.dataset import only_rows
 from dgl_gt.graph.build import node_keys
 from dgl_gt.splits import make_split
 from dgl_gt.tasks import task_of
@@ -54,6 +55,14 @@ def parts_of_rows(run: dict[str, Any], data: Dataset) -> pl.Series:
         ).items():
             parts.scatter(rows.numpy(), name)
     return parts
+
+
+def training_labels(run: dict[str, Any], data: Dataset) -> Tensor | None:
+    """The labels that a score may read: those of the run's training part, if this is the run's graph."""
+    seen = Seen(**run["seen"])
+    if _is_runs_graph(run, data, seen.split(data), seen.shares_edges_with(data)):
+        return only_rows(data.labels, seen.training_rows(data))
+    return None
 
 
 def _is_runs_graph(run: dict[str, Any], data: Dataset, split: Split | None, same_edges: bool) -> bool:
@@ -110,9 +119,11 @@ def _by_fingerprint(run: dict[str, Any], data: Dataset) -> HeldOut:
                 "it kept no record of that. Train it again, or use the part 'all' on held-out labels."
             )
         return HeldOut("test", make_split(data, split, run["settings"]["seed"]).test, [])
-    note = (
-        "This model has no record of the rows that it trained on, and the nodes, labels or split are not the run's. "
-        "If the data holds such rows, the score may include them and be too high. Train again to have them left out."
-    )
-    own = _own_test_part(run, data) if data.name == run.get("dataset") else None
-    return HeldOut("all" if own is None else "test", own, [note])
+    if data.name != run.get("dataset"):
+        return HeldOut("all", None, [])
+    if (own := _own_test_part(run, data)) is None:
+        raise ValueError(
+            "this model has no record of the rows that it trained on, and the nodes, labels or split are not its own. "
+            "Train it again to have those rows left out, or use the part 'all' if the data has none of them."
+        )
+    return HeldOut("test", own, ["This model has no record of its rows. None of them may have moved to the test part."])

@@ -1,7 +1,9 @@
 """A model together with everything that was fitted around it."""
 
+import contextlib
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,47 +11,38 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
-from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt.data.source import Source, skeleton_of
+from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.features.preprocessor import Preprocessor
+from dgl_gt.features.projection import Kind, Member, Projection
+from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
+from dgl_gt.features.sparse import SparseColumns
+from dgl_gt.graph.foreign import as_dgl
+from dgl_gt.graph.structure import structure_of
 from dgl_gt.inference import Outputs, infer
+from dgl_gt.inference.ensemble import RunNetwork, has_enough, run_members
+from dgl_gt.inference.mode import evaluating
 from dgl_gt.summary import degree_summary
 from dgl_gt.tasks import task_of
 from dgl_gt_datasets import TableEncoding, tables
+from zoo.models import registry
+from zoo.runs.description import Description
 
 _FAR = 2.0  # a ratio of mean degrees
-
-
-@dataclass(frozen=True, kw_only=True)
-class Description:
-    """What a pipeline reads and predicts, as plain JSON.
-
-    Attributes:
-        featureless: it was trained on one constant feature.
-        context: the options of its ``Context``, if it has one.
-        tables: its ``TableEncoding``, if it was trained on tables.
-        mean_degree: that of the graph it was made for: the training sample, or with context features the whole graph.
-        run: the data set's name, the run's settings and its ``Seen`` rows, from which ``evaluate`` finds held-out rows.
-    """
-
-    in_feats: int
-    level: Level
-    task: Task
-    metric: Metric
-    num_classes: int
-    class_names: list[str] = field(default_factory=list)
-    featureless: bool = False
-    context: dict[str, Any] | None = None
-    tables: dict[str, Any] | None = None
-    mean_degree: float | None = None
-    run: dict[str, Any] = field(default_factory=dict)
+_OWN_NETWORK = {"name": "mlp", "hidden": 64, "num_layers": 3, "dropout": 0.1, "residual": True}
 
 
 class Pipeline(nn.Module):
     """A model with its fitted preprocessing and label names. It takes a graph and raw features, as a model does.
 
     It gives calibrated logits, or for regression values in the labels' units. Nothing is refitted when it runs.
+
+    Attributes:
+        model, others: its members' networks. Each has a place in ``projections`` and ``kinds``, if it has those.
+        smoothed: the kinds of member whose outputs are diffused.
+        blends: by kind, the share of the outputs that the member of the kind ``own`` gives.
     """
 
     def __init__(
@@ -58,11 +51,44 @@ class Pipeline(nn.Module):
         description: Description,
         preprocess: Preprocessor | None = None,
         targets: Scaler | None = None,
+        sparse: SparseColumns | None = None,
+        known: KnownLabels | None = None,
     ) -> None:
         super().__init__()
         self.model, self.description = model, description
-        self.preprocess = preprocess or Preprocessor(description.in_feats, description.context)
+        self.kinds, self.smoothed, self.blends = list[Kind](), set[Kind](), dict[Kind, float]()
+        self.others, self.projections = nn.ModuleList(), nn.ModuleList()
+        if sparse is None and description.sparse is not None:
+            sparse = SparseColumns(**description.sparse)
+        if known is None and description.known_labels is not None:
+            known = KnownLabels(description.num_classes, **description.known_labels)
+        self.sparse, self.known = sparse, known
+        ranks = Ranks(description.ranks) if description.ranks else None
+        self.preprocess = preprocess or Preprocessor(
+            sparse.width if sparse else description.in_feats, description.context, ranks
+        )
         self.targets = targets or Scaler(description.num_classes)  # the labels' units, or the classes' prior
+
+    def new_member(self, kind: Kind) -> Member:
+        """An untrained member. That of the kind ``own`` is a perceptron, and the others are like ``model``."""
+        options, config = dict(self.description.projection or {}), registry.config(self.model)
+        if kind == "own":
+            options |= {"dense_width": self.preprocess.own_width, "dropout": 0.0}
+            config = {name: config[name] for name in ("in_feats", "out_feats")} | _OWN_NETWORK
+        return Member(registry.build(**config), Projection(self.known if kind == "labels" else None, **options), kind)
+
+    def add(self, member: Member) -> None:
+        """Let a member take part. The first one's network becomes ``model``."""
+        if self.projections:
+            self.others.append(member.network)
+        else:
+            self.model = member.network
+        self.projections.append(member.projection)
+        self.kinds.append(member.kind)
+
+    @property
+    def members(self) -> list[Member]:
+        return [Member(*parts) for parts in zip([self.model, *self.others], self.projections, self.kinds, strict=False)]  # type: ignore[arg-type]
 
     @property
     def class_names(self) -> list[str]:
@@ -74,7 +100,7 @@ class Pipeline(nn.Module):
     ) -> "tables.Tables":
         """Read tables as those of training were read. ``options`` are those of ``dgl_gt_datasets.read_tables``.
 
-        With ``labels=False`` the label and split columns are not read, so they may hold anything.
+        With ``labels=False`` the label and split columns are not checked, so they may hold anything.
         """
         saved = self.description.tables["read_options"] if self.description.tables else {"for_prediction": True}
         options = {**saved, **options}
@@ -109,25 +135,95 @@ class Pipeline(nn.Module):
             )
         return _with_trained_classes(trained, data) if labels else data, [*source.notes, *notes]
 
-    def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
-        return self.targets.invert(self.model(graph, self.preprocess(graph, features)))
+    def usable_labels(self, source: Source) -> Tensor | None:
+        """The data's labels in the pipeline's classes. Any other is unlabelled, and those of another task are none."""
+        with contextlib.suppress(ValueError):
+            return _with_trained_classes(self.description, source.usable_labels(self.encoding)).labels
+        return None
+
+    def forward(self, graph: DGLGraph, features: Tensor, labels: Tensor | None = None) -> Tensor:
+        """``labels``, in the form of a ``Dataset``'s, are inputs if it was trained with known labels."""
+        graph = as_dgl(graph, len(features))
+        inputs = functools.partial(self.inputs, graph, features)
+        return self._run(graph, inputs, labels, lambda network, x: Outputs(network(graph, x()), None)).outputs
 
     def decisions(self, outputs: Tensor) -> Tensor:
         """What predictions are read from: the outputs, less the classes' prior if it has ``class_weights``."""
         return outputs if self.description.task == "regression" else outputs - self.targets.mean.to(outputs)
 
-    def infer(self, graph: DGLGraph, features: Tensor, **options: Any) -> Outputs:
+    def inputs(self, graph: DGLGraph, features: Tensor | Callable[[], Tensor]) -> Inputs:
+        """What its networks, or their projections, read. Features that come from a function are freed early."""
+        x, sparse = features() if callable(features) else features, None
+        if x.ndim != 2 or x.shape[1] != self.description.in_feats:
+            raise ValueError(
+                f"the model was trained on {self.description.in_feats} features a node, but these are {list(x.shape)}."
+            )
+        if self.sparse is not None:
+            sparse, x = self.sparse(x)
+        x = self.preprocess.widen(x)
+        return Inputs(self.preprocess.complete(graph, x), sparse)
+
+    def infer(self, graph: DGLGraph, features: Tensor, labels: Tensor | None = None, **options: Any) -> Outputs:
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
-        return self.infer_prepared(graph, lambda: self.preprocess(graph, features), **options)
+        graph = as_dgl(graph, len(features))
+        return self.infer_prepared(graph, functools.partial(self.inputs, graph, features), labels, **options)
 
-    def report(self, data: Dataset, **options: Any) -> dict[str, Any]:
-        """Its scores on the labelled rows of encoded data. ``options`` are those of ``infer``."""
-        return task_of(data).report(self.decisions(self.infer(data.graph, data.features, **options).outputs))
+    def report(self, data: Dataset, known: Tensor | None = None, **options: Any) -> dict[str, Any]:
+        """Its scores on the labelled rows of encoded data, given ``known`` labels. ``options`` are ``infer``'s."""
+        outputs = self.infer(data.graph, data.features, known, wanted=data.labelled, **options).outputs
+        return task_of(data).report(self.decisions(outputs))
 
-    def infer_prepared(self, graph: DGLGraph, prepared: Tensor | Callable[[], Tensor], **options: Any) -> Outputs:
-        """``infer`` on what ``preprocess`` gives."""
-        outputs, embeddings = infer(self.model, graph, prepared, **options)
-        return Outputs(self.targets.invert(outputs.to(device_of(self))).cpu(), embeddings)
+    def infer_prepared(
+        self,
+        graph: DGLGraph,
+        inputs: Callable[[], Inputs],
+        labels: Tensor | None = None,
+        wanted: Tensor | None = None,
+        **options: Any,
+    ) -> Outputs:
+        """``infer`` on what ``inputs`` gives. With ``wanted``, boolean ``[N]``, only those rows' outputs hold."""
+        with evaluating(self), torch.no_grad():
+            result = self._run(graph, inputs, labels, lambda network, x: infer(network, graph, x, **options), wanted)
+        return result._replace(outputs=result.outputs.cpu())
+
+    def _run(
+        self,
+        graph: DGLGraph,
+        inputs: Callable[[], Inputs],
+        labels: Tensor | None,
+        run: RunNetwork,
+        wanted: Tensor | None = None,
+    ) -> Outputs:
+        if not self.projections:
+            result = run(self.model, lambda: inputs().dense)
+        else:
+            labels = None if labels is None or self.known is None else self._scaled(graph, labels)
+            kind: Kind = "labels" if has_enough(self.known, labels) else "graph"
+            if kind not in self.kinds:
+                raise ValueError(
+                    "this model's training was interrupted before it had a member for graphs with few or no labels. "
+                    "Give it the known labels, or train it to the end."
+                )
+            members = [each for each in self.members if each.kind == kind]
+            known, labels = (self.known, labels) if kind == "labels" else (None, None)
+            blend = (self.members[self.kinds.index("own")], share) if (share := self.blends.get(kind)) else None
+            options: dict[str, Any] = {"smooth": kind in self.smoothed, "blend": blend, "wanted": wanted}
+            result = run_members(members, known, structure_of(graph), inputs, labels, run, **options)
+        return result._replace(outputs=self.targets.invert(result.outputs.to(device_of(self))))
+
+    def _scaled(self, graph: DGLGraph, labels: Tensor) -> Tensor:
+        """Labels on the host and in the units of training, once it is clear that they are the task's."""
+        classes, has_classes = self.description.num_classes, self.description.task in ("binary", "multiclass")
+        shape = [graph.num_nodes()] if has_classes else [graph.num_nodes(), classes]
+        if (
+            list(labels.shape) != shape
+            or labels.is_floating_point() == has_classes
+            or (has_classes and labels.max() >= classes)
+        ):
+            wanted = f"class numbers below {classes}, -1" if has_classes else "floats, NaN"
+            raise ValueError(f"labels must be {shape} {wanted} where unknown. Got {labels.dtype} {list(labels.shape)}.")
+        scaled = self.targets(labels.to(self.targets.mean)) if self.description.task == "regression" else labels
+        return scaled.cpu().long() if has_classes else scaled.cpu()
 
 
 def _with_trained_classes(trained: Description, data: Dataset) -> Dataset:

@@ -9,13 +9,14 @@ import torch
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.devices import resolve_device
-from dgl_gt.data.dataset import Metric
+from dgl_gt.data.dataset import Metric, is_labelled
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.inference import Outputs, check_feasible
+from dgl_gt.inference.ensemble import has_enough
 from dgl_gt.tasks.metrics import METRICS, probabilities
 from dgl_gt_datasets import tables
 from zoo.runs.checkpoint import Saved, load_pipeline
-from zoo.runs.held_out import PARTS, held_out, parts_of_rows
+from zoo.runs.held_out import PARTS, held_out, parts_of_rows, training_labels
 from zoo.runs.pipeline import Pipeline
 from zoo.runs.progress import progress_bar
 from zoo.runs.protocols import Protocol
@@ -68,11 +69,13 @@ def evaluate(
         raise ValueError(f"{scored.name} has no labels to score. Name the label column, or use predict.")
     run = pipeline.description.run
     part, rows, remarks = held_out(run, scored, part)
+    known = None if pipeline.known is None else training_labels(run, scored)
+    remarks += _label_notes(pipeline, known)
     if rows is not None:
         if not scored.labelled[rows].any():
             raise ValueError("the run's test part is empty or has no labels. Use the part 'all' on held-out labels.")
         scored = Protocol(scored, Settings(**run["settings"])).scored(rows).cut(scored)
-    return {**pipeline.report(scored, **options), "part": part, "notes": notes + remarks}
+    return {**pipeline.report(scored, known, **options), "part": part, "notes": notes + remarks}
 
 
 def predict(
@@ -102,15 +105,16 @@ def predict(
     if run.get("settings", {}).get("class_weights") and "seen" not in run:
         notes.append("This model's class weights inflate rare classes' probabilities. Train it again to mend that.")
 
-    def prepare() -> torch.Tensor:
+    labels = None if pipeline.known is None else pipeline.usable_labels(data)
+    notes += _label_notes(pipeline, labels)
+
+    def features() -> torch.Tensor:
         update(0, "preparing features")
         encoded, found = pipeline.encode(data, labels=False)
         notes.extend(found)
         if "seen" in run:  # a checkpoint of the first release has no split to give, and keeps its columns
             known["split"] = parts_of_rows(run, encoded).gather(data.table_order.numpy())
-        wide = pipeline.preprocess.widen(encoded.features)
-        del encoded  # a table's features may take gigabytes
-        return pipeline.preprocess.complete(graph, wide)
+        return encoded.features
 
     def on_rows(count: int) -> None:
         nonlocal done
@@ -119,13 +123,27 @@ def predict(
         update(rows, f"pass {step + 1} over the nodes")
 
     with progress_bar("predicting", graph.num_nodes(), progress) as update:
-        columns = _columns(pipeline, data, pipeline.infer_prepared(graph, prepare, on_rows=on_rows, **options))
+        result = pipeline.infer_prepared(
+            graph, lambda: pipeline.inputs(graph, features), labels, on_rows=on_rows, **options
+        )
+        columns = _columns(pipeline, data, result)
         if known:
             columns |= known | _label_columns(pipeline, data)
         if out is not None:
             update(graph.num_nodes(), "writing")
             notes.extend(tables.write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas))
     return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
+
+
+def _label_notes(pipeline: Pipeline, labels: torch.Tensor | None) -> list[str]:
+    """Whether a pipeline that can read known labels does."""
+    if pipeline.known is None:
+        return []
+    count = 0 if labels is None else int(is_labelled(labels).sum())
+    if has_enough(pipeline.known, labels):
+        return [f"{count:,} known labels are inputs. No row's prediction reads its own."]
+    found = f"Only {count:,} labels" if count else "No labels"
+    return [f"{found} of this graph can be inputs, so the members that read none predict, often less accurately."]
 
 
 def _columns(pipeline: Pipeline, data: Source, result: Outputs) -> dict[str, Any]:

@@ -4,27 +4,37 @@ import dataclasses
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
+
 from dgl_gt import Dataset
 from dgl_gt._runtime.jit import clock
 from dgl_gt.data.source import Source
+from dgl_gt.features.inputs import Inputs
 from dgl_gt.features.preprocessor import Preprocessor
+from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
+from dgl_gt.features.sparse import SparseColumns, is_sparse
 from dgl_gt.summary import class_counts, degree_summary
 from dgl_gt.tasks.metrics import prior_logits
 from zoo.models import registry
-from zoo.runs.pipeline import Description, Pipeline
+from zoo.runs.description import Description
+from zoo.runs.members import Members, projection_parts
+from zoo.runs.pipeline import Pipeline
 from zoo.runs.protocols import Protocol
 from zoo.runs.run import Run
 from zoo.runs.seen import Seen
 from zoo.runs.settings import Settings
 
+_FIT_ROWS, _RANKED_ROWS = 2**16, 2**13
+
 
 class Prepared(NamedTuple):
-    """An untrained run, and its two graphs with their features as the model reads them."""
+    """An untrained run and its two graphs. Their features are as the model reads them, unless ``members`` has those."""
 
     run: Run
     training: Dataset
     validation: Dataset
+    members: Members | None
 
 
 def context_options(data: Dataset, settings: Settings) -> dict[str, Any] | None:
@@ -50,25 +60,33 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
     encoding = source.fit(nodes)
     data = source.encode(encoding)[0]
     context = context_options(data, settings)
-    preprocess, targets = Preprocessor(data.features.shape[1], context), Scaler(data.num_classes)
-    network = registry.build(model, in_feats=preprocess.width, out_feats=data.num_classes, **options)
-
-    start = clock()
-    inputs = replace(data, features=preprocess.fit(data.graph, data.features, nodes, sample.nodes, scale=not encoding))
-    context_seconds = clock() - start
-    if context and protocol.task.labels_nodes and not data.featureless:
-        preprocess.screen(inputs.features, sample.cut(inputs))
-    training, validation = protocol.training(sample).cut(inputs), validated.cut(inputs)
+    start, x, sparse, sparse_rows, targets = clock(), data.features, None, None, Scaler(data.num_classes)
+    ranks = None
+    if settings.input_width:  # under ``full`` every node's features may be read, and labels may be few
+        nodes = torch.randperm(len(x))[:_FIT_ROWS]
+        if is_sparse(x):
+            sparse_rows, x = (sparse := SparseColumns.fitted(x, nodes))(x)
+        ranks = Ranks.fitted(x[nodes[:_RANKED_ROWS]])
+    preprocess = Preprocessor(x.shape[1], context, ranks)
+    width = settings.input_width or preprocess.width
+    network = registry.build(model, in_feats=width, out_feats=data.num_classes, **options)
+    x = preprocess.fit(
+        data.graph, x, nodes, nodes if settings.input_width else sample.nodes, scale=bool(sparse or not encoding)
+    )
+    inputs, context_seconds = replace(data, features=x[:, :0] if settings.input_width else x), clock() - start
+    trained = protocol.training(sample)
+    training, validation = trained.cut(inputs), validated.cut(inputs)
     if settings.class_weights:
         targets.mean.copy_(prior_logits(training))
     elif data.task == "regression":
         targets.fit(data.labels[sample.rows], keep_flags=False)
         training = replace(training, labels=targets(training.labels))
 
+    known, projection = projection_parts(data, settings, preprocess, sparse, int(training.labelled.sum()))
     train_graph, split = degree_summary(training.graph), protocol.split
-    run = {"dataset": data.name, "settings": dataclasses.asdict(settings)}
+    record = {"dataset": data.name, "settings": dataclasses.asdict(settings)}
     description = Description(
-        in_feats=preprocess.in_feats,
+        in_feats=data.features.shape[1],
         level=data.level,
         task=data.task,
         metric=data.metric,
@@ -76,9 +94,13 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
         class_names=list(data.class_names),
         featureless=data.featureless,
         context=context,
+        sparse=sparse.options if sparse else None,
+        known_labels=known.options if known else None,
+        projection=projection,
+        ranks=preprocess.own_width - preprocess.in_feats,
         tables=encoding and encoding.to_json(),
         mean_degree=(degree_summary(data.graph) if context else train_graph)["mean_degree"],
-        run={**run, "seen": dataclasses.asdict(Seen.of(data, split))},
+        run={**record, "seen": dataclasses.asdict(Seen.of(data, split))},
     )
     notes = [*source.notes, *(encoding.notes if encoding else ()), *protocol.notes]
     notes += _missing_classes(data, "training sample", training) + _missing_classes(data, "validation part", validation)
@@ -91,11 +113,12 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
         "train_graph": {**train_graph, "labelled": int(training.labelled.sum())},
         "notes": notes,
         "model": registry.config(network),
-        **run,
+        **record,
         "context_seconds": context_seconds,
     }
-    pipeline = Pipeline(network, description, preprocess, targets)
-    return Prepared(Run(pipeline, metrics, data, protocol), training, validation)
+    run = Run(Pipeline(network, description, preprocess, targets, sparse, known), metrics, data, protocol)
+    members = Members(run, Inputs(x, sparse_rows), trained, validation, validated) if projection else None
+    return Prepared(run, training, validation, members)
 
 
 def _missing_classes(data: Dataset, where: str, part: Dataset) -> list[str]:

@@ -10,16 +10,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dgl_gt import Dataset, Split
+from dgl_gt import Dataset, DGLGraph, Split
+from dgl_gt.data.dataset import only_rows
 from dgl_gt.data.strata import generator
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.ops import propagate
-from dgl_gt.sampling import sample_nodes
+from dgl_gt.sampling import sample_nodes, with_neighbors
 from dgl_gt.splits import make_split
 from dgl_gt.tasks import task_of
+from zoo.runs.defaults import is_cheap
 from zoo.runs.settings import Settings
 
 _NEIGHBORS = 20_000  # unlabelled ones that may join a sample, or as many as it has nodes
+_FANOUT = 3
+_VALIDATED_ROWS, _VALIDATED_FANOUT = 20_000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +35,23 @@ class Selection:
 
     nodes: Tensor
     rows: Tensor
+    graph: DGLGraph | None = None  # on those nodes, unless it has all edges among them
 
     def cut(self, data: Dataset) -> Dataset:
         """The selected graph, with all other labels hidden."""
-        return task_of(data).cut(self.nodes, self.rows)
+        if self.graph is None:
+            return task_of(data).cut(self.nodes, self.rows)
+        labels = only_rows(data.labels, self.rows)[self.nodes]
+        return replace(
+            data, graph=self.graph, features=data.features.index_select(0, self.nodes), labels=labels, splits=()
+        )
 
 
 class Protocol:
     """The selections of one run. They depend on the graph, the split and the seed, so all models get the same."""
 
     def __init__(self, data: Dataset, settings: Settings, split: Split | None = None) -> None:
-        self.data = replace(data, features=data.features[:, :0])
+        self.data = replace(data, features=torch.empty(len(data.features), 0))
         self.settings, self.task, self._given = settings, task_of(self.data), split
         self.notes: list[str] = []
         self._on_whole_graph = settings.protocol == "full" and self.task.one_graph  # where scores come from
@@ -105,9 +115,22 @@ class Protocol:
             return Selection(nodes, sample.rows)
         if not self._on_whole_graph:
             return sample
+        if self.settings.train_graph == "neighbors":
+            return self.around(sample.rows)
         # Where few nodes have labels, few edges join them. So neighbours in no part of the split come along.
         free = self._unlabelled_outside(self.split.train, self.split.val, self.split.test)
         return Selection(torch.cat([sample.nodes, self._neighbors(sample, free)]).sort().values, sample.rows)
+
+    def around(self, rows: Tensor, fanout: int = _FANOUT) -> Selection:
+        """These rows with a few of their edges each, which the rows and the seed decide."""
+        graph, nodes = with_neighbors(
+            self.data, rows, fanout, generator(self.settings.seed + int(rows.sum()), "fanout")
+        )
+        return Selection(nodes, rows, graph)
+
+    def known_labels(self, data: Dataset) -> Tensor:
+        """The labels that may be inputs: all of the training part's."""
+        return only_rows(data.labels, self.split.train)
 
     def _unlabelled_outside(self, *parts: Tensor) -> Tensor:
         return (~self.data.labelled).index_fill(0, torch.cat(parts), False)
@@ -124,9 +147,13 @@ class Protocol:
         return nodes[order[: max(len(sample.nodes), _NEIGHBORS)]]
 
     def validation(self) -> Selection:
-        """Under ``paper``, the validation part at the training fraction."""
+        """What epochs are chosen on: under ``paper`` at the training fraction, and of a large graph a part."""
         if self.settings.protocol == "paper":
             return self._like_training(self.split.val)
+        if self.settings.train_graph == "neighbors" and not is_cheap(self.data):
+            rows = self.split.val[self.data.labelled[self.split.val]]
+            order = generator(self.settings.seed, "validation").permutation(len(rows))
+            return self.around(rows[order[:_VALIDATED_ROWS]], _VALIDATED_FANOUT)
         return self.scored(self.split.val)
 
     def test(self, fraction: float = 1.0) -> Selection:

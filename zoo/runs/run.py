@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt._runtime.jit import clock
 from dgl_gt.data.source import Source
 from dgl_gt.summary import degree_summary
+from dgl_gt.tasks import task_of
 from zoo.runs.checkpoint import Saved, load_pipeline
 from zoo.runs.folder import write_finished_run
 from zoo.runs.pipeline import Pipeline
@@ -22,12 +25,17 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """A trained pipeline, with the figures that ``metrics.json`` holds."""
+    """A trained pipeline, with the figures that ``metrics.json`` holds.
+
+    Attributes:
+        outputs: on one graph under ``full``, those of the rows outside the training part.
+    """
 
     pipeline: Pipeline
     metrics: dict[str, Any]
     data: Dataset
     protocol: Protocol
+    outputs: Tensor | None = None
 
     def __repr__(self) -> str:
         found = self.metrics
@@ -53,14 +61,20 @@ class Run:
 
     def score(self, test_fraction: float = 1.0) -> dict[str, Any]:
         """The score on the test graph at this fraction, with that graph's size and degrees under ``"graph"``."""
-        settings, part = self.protocol.settings, self.protocol.test(test_fraction).cut(self.data)
-        report = self.pipeline.report(part, precision=settings.precision, max_hours=settings.max_hours)
+        settings, part = self.protocol.settings, (tested := self.protocol.test(test_fraction)).cut(self.data)
+        known = self.protocol.known_labels(self.data)[tested.nodes] if settings.known_labels else None
+        report = self.pipeline.report(part, known, precision=settings.precision, max_hours=settings.max_hours)
         return {**report, "graph": degree_summary(part.graph)}
+
+    def report(self, rows: Tensor) -> dict[str, Any]:
+        """The scores of ``outputs`` on these rows."""
+        assert self.outputs is not None
+        return task_of(self.protocol.scored(rows).cut(self.data)).report(self.pipeline.decisions(self.outputs))
 
     def finish(self, out: str | os.PathLike[str] | None = None) -> None:
         """Add the test scores to ``metrics``, and with ``out`` write the run to that folder."""
         if len(self.protocol.split.test):
-            start, result = clock(), self.score()
+            start, result = clock(), self.score() if self.outputs is None else self.report(self.protocol.split.test)
             self.metrics["eval_seconds"] += clock() - start
             self.metrics |= {"test": result["score"], **{key: result[key] for key in ("scores", "majority", "classes")}}
         self.metrics["status"] = "finished"

@@ -1,5 +1,6 @@
 """From data and a model's name to a trained ``Run``."""
 
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -7,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
-from dgl_gt import Split
+from dgl_gt import Dataset, Split
 from dgl_gt._runtime.devices import resolve_device
+from dgl_gt._runtime.jit import clock
 from dgl_gt.data.source import Source, skeleton_of
-from dgl_gt.inference import check_duration, check_feasible
+from dgl_gt.inference import check_duration, check_feasible, infer
 from dgl_gt.tasks import task_of
 from dgl_gt.training import History, Validation, fit
 from zoo.runs.folder import interim_folder, write_run
@@ -19,12 +22,12 @@ from zoo.runs.preparation import Prepared, prepare
 from zoo.runs.progress import print_notes, progress_bar
 from zoo.runs.protocols import Protocol
 from zoo.runs.run import Run
-from zoo.runs.settings import Settings, resolve
+from zoo.runs.settings import Settings, choose_model, resolve
 
 
 def train(
     data: Source,
-    model: str = "sgt-rpearl",
+    model: str | None = None,
     *,
     preset: str | None = None,
     split: str | Split | None = None,
@@ -36,11 +39,12 @@ def train(
     """Train a registered model, and test the weights of its best validation epoch.
 
     Args:
+        model: by default a transformer that suits the data, and for the nodes of a small graph the mean of several.
         out: a folder for ``model.safetensors`` and ``metrics.json``. Both are written whenever validation improves,
             so a run that is interrupted or killed leaves its best weights. If the folder holds a finished run, they go
             to its subfolder ``unfinished`` until this one finishes, and then the earlier run moves to ``replaced-N``.
         progress: print the split, notes on the data and a progress bar.
-        callback: called after each epoch with the ``History`` so far.
+        callback: called after each epoch with the ``History`` so far, for the first member if there are several.
         options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
     """
     if not (skeleton := skeleton_of(data)).labelled.any():
@@ -48,6 +52,8 @@ def train(
     given = split if isinstance(split, Split) else None
     if split is not None:
         options["split"] = "given" if given else split
+    if model is None:
+        model, options = choose_model(skeleton, preset, options)
     settings, model_options = resolve(skeleton, model, preset, options)
     return train_resolved(
         data, model, settings, model_options, split=given, out=out, progress=progress, callback=callback
@@ -73,13 +79,13 @@ def train_resolved(
         protocol = Protocol(data.skeleton, settings, split)
         prepared = prepare(data, model, options, protocol)
         run, network = prepared.run, prepared.run.pipeline.to(device).model
-        validations = math.ceil(settings.epochs / settings.validate_every)
+        validations = math.ceil(settings.epochs / settings.validate_every) * len(prepared.members or [network])
         check_duration(network, prepared.validation.graph, settings.max_hours, passes=validations + 1)
         if test and len(protocol.split.test):
             check_feasible(network, protocol.test().cut(protocol.data).graph, max_hours=settings.max_hours)
         sizes = "The split is {name!r}: {train:,} training, {val:,} validation and {test:,} test rows."
         notes = run.metrics["notes"]
-        print_notes([*notes, sizes.format(**run.metrics["split"])] if progress else ())
+        print_notes([*notes, sizes.format(**run.metrics["split"]), _plan(run)] if progress else ())
         _fit(prepared, interim, progress, callback)
         del prepared  # its features may take gigabytes
         if test:
@@ -88,35 +94,68 @@ def train_resolved(
     return run
 
 
-def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Callable[[History], object]) -> None:
-    """Train the weights, keeping the run's figures up to date, and its best weights in ``folder``."""
-    run, training, validation = prepared
-    pipeline, settings, task = run.pipeline, run.protocol.settings, task_of(validation)
+def _plan(run: Run) -> str:
+    """What trains on what."""
+    settings, graph = run.protocol.settings, run.metrics["train_graph"]
+    place = "the whole graph" if settings.train_graph == "whole" else f"a sample of {graph['nodes']:,} nodes"
+    models = run.metrics["model"]["name"] + (f" {settings.members} times" if settings.members > 1 else "")
+    again = ", with the training part's labels as inputs, and again without for graphs that have none"
+    return f"Training {models} on {place}{again if settings.known_labels else ''}."
 
-    def validate() -> Validation:
-        options = {"precision": settings.precision, "max_hours": settings.max_hours}
-        outputs = pipeline.infer_prepared(validation.graph, validation.features, **options).outputs
+
+def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Callable[[History], object]) -> None:
+    """Train the weights, keeping the run's figures up to date, and its best weights in ``folder``.
+
+    The learning curves are those of the first member. A later one joins the pipeline once it is trained.
+    """
+    run, training, validation, members = prepared
+    pipeline, settings = run.pipeline, run.protocol.settings
+    lessons: Any = members or [(pipeline.model, settings, None, validation, validation.features)]
+    started, run.metrics["eval_seconds"] = clock(), 0.0
+
+    def validate(model: nn.Module, validation: Dataset, inputs: Any) -> Validation:
+        task = task_of(validation)
+        outputs = infer(
+            model, validation.graph, inputs, precision=settings.precision, max_hours=settings.max_hours
+        ).outputs
+        outputs = pipeline.targets.invert(outputs.to(pipeline.targets.mean)).cpu()
         scored, labels = outputs.double(), validation.labels
         if validation.task == "regression":  # in the units of the training loss
             scored, labels = (x / pipeline.targets.std.cpu() for x in (scored, labels))
         return Validation(task.score(pipeline.decisions(outputs)), float(task.loss(scored, labels)))
 
-    def on_epoch(history: History) -> None:
+    def on_epoch(number: int, history: History) -> None:
         best = None if history.best is None else history.best.score
-        kept = {name: getattr(history, name) for name in ("best_epoch", "train_seconds", "eval_seconds", "losses")}
-        curve = [{"epoch": epoch, **result._asdict()} for epoch, result in history.validations.items()]
-        run.metrics |= {"val": best, "epochs": history.epoch, **kept, "validations": curve}
-        if folder is not None and history.best_epoch == history.epoch:
-            write_run(folder, pipeline, run.metrics)
-        update(history.epoch, f"loss {history.losses[-1]:.4f}" + ("" if best is None else f", best val {best:.4f}"))
-        callback(history)
+        status = f"loss {history.losses[-1]:.4f}" + ("" if best is None else f", best val {best:.4f}")
+        update(number * settings.epochs + history.epoch, status)
+        if not number:
+            kept = {name: getattr(history, name) for name in ("best_epoch", "train_seconds", "losses")}
+            curve = [{"epoch": epoch, **result._asdict()} for epoch, result in history.validations.items()]
+            run.metrics |= {"val": best, "epochs": history.epoch, **kept, "validations": curve}
+            if folder is not None and history.best_epoch == history.epoch:
+                write_run(folder, pipeline, run.metrics)
+            callback(history)
 
-    with progress_bar("training", settings.epochs, progress) as update:
+    with progress_bar("training", len(lessons) * settings.epochs, progress) as update:
         try:
-            fit(pipeline.model, training, validate, settings, on_epoch)
+            for number, (model, schedule, epochs, *validated) in enumerate(lessons):
+                if members and not number:
+                    pipeline.add(model)
+                steps = functools.partial(validate, model, *validated), schedule, functools.partial(on_epoch, number)
+                run.metrics["eval_seconds"] += fit(model, training, *steps, epochs).eval_seconds
+                if number:
+                    pipeline.add(model)
+                    if folder is not None:
+                        write_run(folder, pipeline, run.metrics)
+                update((number + 1) * settings.epochs, "")
         except KeyboardInterrupt:
             if folder is not None and "epochs" in run.metrics:
                 write_run(folder, pipeline, run.metrics | {"status": "interrupted"})
                 print_notes([f"Interrupted. The best weights so far are in {folder}."] if progress else ())
             raise
     pipeline.eval()
+    if members:
+        run.metrics["train_seconds"], started = clock() - started - run.metrics["eval_seconds"], clock()
+        run.outputs = members.finish()
+        run.metrics["val"] = run.report(run.protocol.split.val)["score"]
+        run.metrics["eval_seconds"] += clock() - started

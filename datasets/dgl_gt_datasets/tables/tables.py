@@ -114,6 +114,19 @@ class Tables:
             by_row = table.read(found).group_by(owners, maintain_order=True)
             return by_row.agg(pl.all().drop_nulls().first()).get_columns()[1:]
 
+    def usable_labels(self, encoding: TableEncoding) -> Dataset:
+        """The skeleton with ``known_labels`` as the encoding's labels. A cell that is none of them is unlabelled."""
+        data, order = self.encode(replace(encoding, columns=()), labels=False)[0], self.table_order.argsort().numpy()
+        mark = self._table.mark if self._table else None
+        if not (columns := [targets.label_column(each.gather(order), mark) for each in self.known_labels(encoding)]):
+            return data
+        columns = [each.without(encoding.read_options.get("unlabelled") or ()) for each in columns]
+        if data.has_classes:
+            return replace(data, labels=classes_of(columns[0], encoding.class_names, strict=False).values)
+        values = torch.from_numpy(np.stack([each.numbers[each.codes] for each in columns], 1)).float()
+        usable = values.isfinite() if data.task == "regression" else (values == 0) | (values == 1)
+        return replace(data, labels=values.where(usable, torch.nan))
+
     def in_memory(self) -> "Tables":
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
         if (table := self._table) is None:

@@ -24,6 +24,11 @@ def entries_of(preset: str) -> list[dict[str, Any]]:
     return tomllib.loads((_FOLDER / f"{preset}.toml").read_text(encoding="utf-8"))["entry"]
 
 
+def preset_models(preset: str, dataset: str) -> set[str]:
+    """The models that a preset covers on a data set."""
+    return {model for entry in entries_of(preset) if dataset in entry["datasets"] for model in entry["models"]}
+
+
 def preset_options(preset: str, dataset: str, model: str) -> dict[str, Any]:
     """A preset's options for one model on one data set."""
     entries = entries_of(preset)
@@ -31,7 +36,7 @@ def preset_options(preset: str, dataset: str, model: str) -> dict[str, Any]:
         known = sorted({name for entry in entries for name in entry["datasets"]})
         raise ValueError(f"the preset {preset!r} has nothing for {dataset}. It covers: {', '.join(known)}.")
     if not (chosen := [entry for entry in matching if model in entry["models"]]):
-        known = sorted({name for entry in matching for name in entry["models"]})
+        known = sorted(preset_models(preset, dataset))
         raise ValueError(f"the preset {preset!r} has nothing for {model} on {dataset}. It covers: {', '.join(known)}.")
     return {
         key: value for entry in chosen for key, value in {**entry.get("paper", {}), **entry.get("ours", {})}.items()

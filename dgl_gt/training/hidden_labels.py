@@ -1,0 +1,83 @@
+"""Training steps on one graph whose known labels are inputs.
+
+Each step hides the labels of some training rows from the inputs of all nodes, and takes the loss on those rows. Hiding
+them only from their own columns would not do: a neighbour's column would hold them, and attention hand them back.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.dataset import Task, is_labelled, only_rows
+from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.projection import Projection
+from dgl_gt.tasks import metrics
+
+FOLDS = 4
+Step = tuple[DGLGraph, Inputs, Tensor]  # a graph, its inputs, and the labels that count
+
+
+def hidden_sets(rows: Tensor, count: int, rng: np.random.Generator) -> list[Tensor]:
+    """``count`` sets of a quarter of the rows. Every four in a row cover them all."""
+    rounds = (rows[rng.permutation(len(rows))].tensor_split(min(FOLDS, len(rows))) for _ in range(count))
+    return [each.sort().values for each in itertools.islice(itertools.chain.from_iterable(rounds), count)]
+
+
+class Steps:
+    """A step for each set of rows, made when it is first taken and shared by all models that train on them.
+
+    Args:
+        labels: of the whole graph, with none outside the training part.
+        graph_around: gives a step's graph and its ascending nodes, from its rows.
+        columns: gives the label columns from the visible rows, unless the models read no labels.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        labels: Tensor,
+        sets: list[Tensor],
+        graph_around: Callable[[Tensor], tuple[DGLGraph, Tensor]],
+        columns: Callable[[Tensor], Tensor] | None,
+    ) -> None:
+        @functools.cache
+        def step(index: int) -> Step:
+            graph, nodes = graph_around(rows := sets[index])
+            known = None if columns is None else columns(is_labelled(labels).index_fill(0, rows, False))
+            return (
+                graph,
+                inputs._replace(known=known).take(nodes),
+                only_rows(labels, rows)[nodes].to(inputs.dense.device),
+            )
+
+        self.step, self.count = step, len(sets)
+
+    def epochs(self) -> Iterator[list[Step]]:
+        """Epochs of one step without end, from a start that torch's global generator draws."""
+        return (
+            [self.step(index % self.count)] for index in itertools.count(FOLDS * int(torch.randint(self.count, ())))
+        )
+
+    def fit_vote(self, projection: Projection, task: Task, offset: Tensor | int) -> Tensor:
+        """The weights of the votes alone, by L-BFGS on the first steps' rows. ``offset`` joins the outputs."""
+        assert projection.vote is not None
+        steps = [self.step(index) for index in range(min(2 * FOLDS, self.count))]
+        known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, labels in steps])  # type: ignore[index]
+        targets = torch.cat([labels[is_labelled(labels)] for _, _, labels in steps])
+        optimizer = torch.optim.LBFGS([weights := projection.vote], max_iter=25, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            value = metrics.loss(task, projection.voted(known) + offset, targets) + 2 * weights.square().sum() / len(
+                targets
+            )
+            value.backward()
+            return value.detach()
+
+        optimizer.step(loss)
+        return weights.detach().clone()

@@ -1,0 +1,96 @@
+"""Defaults. They depend on the data's shape and the protocol, never on the data's name."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from dgl_gt import Dataset
+from dgl_gt.tasks import task_of
+
+_SMALL = 50_000  # nodes, up to which wide context features cost little memory
+_SAMPLE = 50_000  # training nodes, where the whole graph is not cheap
+# In the units of ``_work``: up to which the whole graph is cheap, and what all members of one kind may take.
+_CHEAP, _ALL_MEMBERS = 100_000, 36_000
+_MOST_MEMBERS = 5
+
+
+def _work(data: Dataset) -> float:
+    """What a layer's step costs on the whole graph, in nodes. An edge costs a twentieth of one."""
+    return 2000 + (data.graph.num_nodes() + data.graph.num_edges() / 20) * (1 + data.directed)
+
+
+def is_cheap(data: Dataset) -> bool:
+    """Whether the default model trains on the whole graph within a few minutes of a laptop."""
+    return _work(data) <= _CHEAP
+
+
+def _is_transductive(data: Dataset, given: Mapping[str, Any]) -> bool:
+    return given.get("protocol", "full") == "full" and task_of(data).one_graph
+
+
+def _trains_on_whole_graph(data: Dataset, given: Mapping[str, Any]) -> bool:
+    if "train_graph" in given:
+        return given["train_graph"] == "whole"
+    return is_cheap(data) and given.get("fraction") is None and given.get("num_nodes") is None
+
+
+def default_model(data: Dataset, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The model of a run that names none, and its options."""
+    if not _is_transductive(data, given):
+        return "sgt-rpearl", {}
+    if _trains_on_whole_graph(data, given):
+        options: dict[str, Any] = {"members": min(max(int(_ALL_MEMBERS / _work(data)), 1), _MOST_MEMBERS)}
+    else:
+        options = {"train_graph": "neighbors", "num_layers": 1, "order": 0, "dropout": 0.3}
+        options["members"] = 3 if data.graph.num_nodes() <= 10 * _SAMPLE else 1
+    projected = (default_options(data, given) | dict(given))["input_width"]
+    return "sgt-hybrid", options | ({"blend": True} if projected else {"members": 1})
+
+
+def _default_split(data: Dataset, full: bool) -> str:
+    """The data's own split, except that the paper splits its benchmarks at random."""
+    if data.splits and (full or not data.benchmark):
+        return "official"
+    return "stratified" if full and not data.benchmark else "random"  # a user's labels may be few, and classes rare
+
+
+def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    """For the nodes of one graph under the protocol ``full``."""
+    cheap, whole, hidden = is_cheap(data), _trains_on_whole_graph(data, given), given.get("hidden")
+    projected = given.get("context", True) or given.get("known_labels", True)
+    options = {
+        "known_labels": given.get("input_width") != 0,
+        "input_width": max(64, hidden if isinstance(hidden, int) else 0) if projected else 0,
+        "train_graph": "whole" if whole else "sample",
+        "context_feature_hops": 2,
+        "context_components": 64 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
+        "epochs": 300,
+        "lr": 0.01,
+        "dropout": 0.2,
+        "optimizer": "muon",
+        "average_weights": True,
+        "validate_every": 5 if cheap else 20,
+        "patience": None if "epochs" in given else 30 if cheap else 40,
+        "tolerance": 0.02,  # the loss is steadier than a score, and keeps probabilities calibrated
+    }
+    if not (whole or "fraction" in given or "num_nodes" in given):
+        options["num_nodes"] = _SAMPLE
+    return options
+
+
+def default_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings, and the options that every model is offered, where they differ from ``Settings``' own."""
+    full = given.get("protocol", "full") == "full"
+    options: dict[str, Any] = {
+        **task_of(data).defaults,
+        "direction": "both" if data.directed else "undirected",
+        "split": _default_split(data, full),
+        "context": full,
+        "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
+        "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
+        "sampler": "auto" if full else "uniform",
+        "seed": 0,
+    }
+    if isinstance(epochs := given.get("epochs", options["epochs"]), int):
+        options["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
+    return options | (_transductive_options(data, given) if _is_transductive(data, given) else {})

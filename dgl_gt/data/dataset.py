@@ -1,21 +1,22 @@
-"""The one data type of both node-level and graph-level tasks."""
+"""The one data type of every task."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
-from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.graph.build import graph_sizes, induced_subgraph, original_ids, select_graphs
+from dgl_gt._runtime.dgl_import import DGLGraph, dgl
+from dgl_gt.graph.build import graph_sizes, induced_subgraph, original_ids, pair_codes, select_graphs
 
-Level = Literal["node", "graph"]
+Level = Literal["node", "graph", "link"]
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
 Metric = Literal["accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision", "rmse", "mae"]
+_BY_NODE, _BY_EDGE = ("features", "node_types", "node_times"), ("edge_features", "edge_times")
 
 
 def is_labelled(labels: Tensor) -> Tensor:
@@ -52,18 +53,24 @@ class Split:
 class Dataset:
     """A graph, or the DGL batch of many, with features and labels.
 
-    As in DGL, it is also a sequence of graphs: ``data[i]`` is ``(graph, label)``, with features in ``ndata["feat"]``.
+    As in DGL, it is also a sequence of graphs: ``data[i]`` is ``(graph, label)``, with features in ``ndata["feat"]``
+    and ``edata["feat"]``.
 
     Attributes:
-        features: finite float32 ``[N, F]``; one constant column where the data has none. For one
-            graph, a sparse COO tensor where the dense one would be huge.
-        labels: a row a node, or a row a graph. For ``binary`` and ``multiclass``: int64 ``[n]``, -1 where unlabelled.
+        features: finite float32 ``[N, F]``; one constant column where the data has none. For one graph, a sparse COO
+            tensor where the dense one would be huge.
+        labels: a row a node, a graph or, for links, a stored edge.
+            For ``binary`` and ``multiclass``: int64 ``[n]``, -1 where unlabelled.
             For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
         num_classes: the width of a model's output: the classes (2 for ``binary``), or the label columns.
         class_names: a name for each of those outputs, or empty.
         splits: the published splits, or the user's own, if any. Unless they are a tuple, using one downloads it.
         graph_keys: in a graph-level set whose graphs have ids, an int64 hash of each.
         benchmark: it was loaded by name, so its conventions decide the default split. Otherwise it is a user's own.
+        edge_features: finite float32 ``[E, F]``, a row a stored edge, or None.
+        node_types: with several kinds of node, each one's index into ``type_names``: int64 ``[N]``.
+        node_times, edge_times: float64 ``[N]`` and ``[E]``, such as Unix seconds; NaN for what was always there. With
+            either, the default split is by time.
     """
 
     name: str
@@ -80,15 +87,23 @@ class Dataset:
     splits: Sequence[Split] = ()
     benchmark: bool = False
     graph_keys: Tensor | None = None
+    edge_features: Tensor | None = None
+    node_types: Tensor | None = None
+    type_names: tuple[str, ...] = ()
+    node_times: Tensor | None = None
+    edge_times: Tensor | None = None
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, get_args(Level))
         check_choice("task", self.task, get_args(Task))
         check_choice("metric", self.metric, get_args(Metric))
-        nodes = self.graph.num_nodes()
-        if self.features.ndim != 2 or len(self.features) != nodes:
-            raise ValueError(f"features must be [{nodes}, F], a row a node, got {list(self.features.shape)}.")
-        rows = nodes if self.level == "node" else len(graph_sizes(self.graph))
+        nodes, edges = self.graph.num_nodes(), self.graph.num_edges()
+        for name in (*_BY_NODE, *_BY_EDGE):
+            count, unit = (nodes, "a node") if name in _BY_NODE else (edges, "a stored edge")
+            ndim = 1 + name.endswith("features")
+            if (x := getattr(self, name)) is not None and (x.ndim != ndim or len(x) != count):
+                raise ValueError(f"{name} must be [{count}{', F' * (ndim - 1)}], a row {unit}, got {list(x.shape)}.")
+        rows = {"node": nodes, "link": edges, "graph": len(self)}[self.level]
         shape = [rows] if self.has_classes else [rows, self.num_classes]
         if list(self.labels.shape) != shape:
             raise ValueError(
@@ -98,6 +113,7 @@ class Dataset:
     def __repr__(self) -> str:
         graphs = f"{len(self):,} graphs, " if len(self) > 1 else ""
         features = "" if self.featureless else f", {self.features.shape[1]:,} features"
+        features += "" if self.edge_features is None else f", {self.edge_features.shape[1]:,} edge features"
         return (
             f"Dataset {self.name!r}: {graphs}{self.graph.num_nodes():,} nodes, {self.graph.num_edges():,} "
             f"{'directed' if self.directed else 'undirected'} edges{features}\n"
@@ -112,7 +128,9 @@ class Dataset:
         index = range(len(self))[index]
         graph, nodes = select_graphs(self.graph, torch.tensor([index]))
         graph.ndata["feat"] = self.features.index_select(0, nodes)
-        return graph, self.labels[nodes if self.level == "node" else index]
+        if self.edge_features is not None:
+            graph.edata["feat"] = self.edge_features[graph.edata[dgl.EID]]
+        return graph, self.labels[{"node": nodes, "link": graph.edata[dgl.EID], "graph": index}[self.level]]
 
     @property
     def has_classes(self) -> bool:
@@ -122,28 +140,51 @@ class Dataset:
     @property
     def featureless(self) -> bool:
         """Whether its only feature is the constant one."""
-        return self.features.shape[1] == 1 and bool((self.features == 1).all())
+        return self.features.shape[1] == 1 and bool((self.features.to_dense() == 1).all())
 
     @property
     def labelled(self) -> Tensor:
         """Boolean ``[n]``: the rows of ``labels`` that hold at least one label."""
         return is_labelled(self.labels)
 
+    def on_subgraph(self, graph: DGLGraph, nodes: Tensor, labels: Tensor | None = None) -> "Dataset":
+        """The data on a part of its graph, which ``dgl_gt.graph.build`` has cut with these nodes."""
+        edges = graph.edata[dgl.EID]
+        cut = {
+            name: x.index_select(0, (nodes if name in _BY_NODE else edges).to(x.device))
+            for name in (*_BY_NODE, *_BY_EDGE)
+            if (x := getattr(self, name)) is not None
+        }
+        if labels is None:
+            labels = self.labels if self.level == "graph" else self.labels[nodes if self.level == "node" else edges]
+        return replace(self, graph=graph, labels=labels, splits=(), **cut)
+
     def keep_nodes(self, nodes: Tensor) -> "Dataset":
         """The subgraph induced by ``nodes``, in ascending order. A graph-level set keeps all its graphs and labels."""
         nodes = torch.unique(nodes)
-        labels = self.labels[nodes] if self.level == "node" else self.labels
-        graph = induced_subgraph(self.graph, nodes)
-        return replace(self, graph=graph, features=self.features.index_select(0, nodes), labels=labels, splits=())
+        return self.on_subgraph(induced_subgraph(self.graph, nodes), nodes)
 
     def take(self, rows: Tensor) -> "Dataset":
         """One part of a split: the graph induced by these nodes, or these graphs in the order given."""
-        if self.level == "node":
+        if self.level != "graph":
             return self.keep_nodes(rows)
-        graph, nodes = select_graphs(self.graph, rows)
         keys = None if self.graph_keys is None else self.graph_keys[rows]
-        features, labels = self.features.index_select(0, nodes), self.labels[rows]
-        return replace(self, graph=graph, features=features, labels=labels, splits=(), graph_keys=keys)
+        return replace(self.on_subgraph(*select_graphs(self.graph, rows), self.labels[rows]), graph_keys=keys)
+
+    def for_links(self) -> "Dataset":
+        """The same graph, for predicting its links. Each pair of distinct nodes is one row: its earliest edge."""
+        if self.level == "graph":
+            raise ValueError(f"links are predicted within one graph, but {self.name} is a set of graphs.")
+        if self.level == "link":
+            return self
+        codes, (source, target) = pair_codes(self.graph, self.directed), self.graph.edges()
+        times = () if self.edge_times is None else (self.edge_times.nan_to_num(-math.inf).numpy(),)
+        order = torch.from_numpy(np.lexsort((*times, codes.numpy())))
+        labels = torch.full_like(codes, -1)
+        labels[order[codes[order].diff(prepend=torch.tensor([-1])) != 0]] = 1
+        labels = labels.where(source != target, -1)
+        task: dict[str, Any] = {"task": "binary", "num_classes": 2, "metric": "roc-auc", "class_names": ()}
+        return replace(self, level="link", labels=labels, splits=(), **task)
 
     # As a ``Source``: its features are encoded already, and it comes from no table.
 
@@ -156,11 +197,11 @@ class Dataset:
 
     @property
     def row_ids(self) -> np.ndarray:
-        return (original_ids(self.graph) if self.level == "node" else self.table_order).numpy()
+        return (self.table_order if self.level == "graph" else original_ids(self.graph)).numpy()
 
     @property
     def table_order(self) -> Tensor:
-        return torch.arange(len(self.labels))
+        return torch.arange(len(self) if self.level == "graph" else self.graph.num_nodes())
 
     def fit(self, nodes: Tensor) -> None:
         return None

@@ -78,9 +78,7 @@ class SparseColumns(nn.Module):
         counts, squares = columns.bincount(minlength=width), columns.bincount(matrix.values().double() ** 2, width)
         self = cls(width, len(dense := (2 * counts > len(nodes)).nonzero()[:, 0]))
         self.dense.copy_(dense)
-        self.scale.copy_(
-            (counts / squares).sqrt().nan_to_num(0, 0).index_fill(0, dense, 0)
-        )  # unseen columns say nothing
+        self.scale.copy_((counts / squares).sqrt().nan_to_num(0, 0).index_fill(0, dense, 0))  # 0 for unseen columns
         matrix.values().mul_(self.scale[columns])
         vectors = torch.svd_lowrank(matrix, q=min(_COMPONENTS + 8, *matrix.shape), niter=4)[2][:, :_COMPONENTS]
         self.basis[:, : vectors.shape[1]] = vectors

@@ -129,16 +129,25 @@ def make_graph(
     return graph
 
 
+def pair_codes(graph: DGLGraph, directed: bool) -> Tensor:
+    """An int64 for each stored edge, equal for edges between the same nodes: in the same order, if ``directed``."""
+    u, v = (end.long() for end in graph.edges())
+    return u << 32 | v if directed else u.minimum(v) << 32 | u.maximum(v)
+
+
 def original_ids(graph: DGLGraph) -> Tensor:
     """Each node's index in the graph that this one was first cut from: ``ndata[dgl.NID]``, else its own index."""
     return graph.ndata[dgl.NID].long() if dgl.NID in graph.ndata else torch.arange(graph.num_nodes())
 
 
 def _carry_data(part: DGLGraph, graph: DGLGraph, nodes: Tensor, edges: Tensor) -> DGLGraph:
-    """Give ``part`` the rows of all ``ndata`` and ``edata`` for these nodes and edges, and their original ids."""
+    """Give ``part`` the rows of all ``ndata`` and ``edata`` for these nodes and edges.
+
+    ``ndata[dgl.NID]`` gets the nodes' original ids, and ``edata[dgl.EID]`` the edges' places in ``graph``.
+    """
     part.ndata[dgl.NID] = nodes
     part.ndata.update({name: x[nodes].cpu() for name, x in graph.ndata.items()})
-    part.edata.update({name: x[edges].cpu() for name, x in graph.edata.items()})
+    part.edata.update({name: x[edges].cpu() for name, x in graph.edata.items()} | {dgl.EID: edges})
     return part
 
 

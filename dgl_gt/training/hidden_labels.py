@@ -4,9 +4,11 @@ Each step hides the labels of some training rows from the inputs of all nodes, a
 them only from their own columns would not do: a neighbour's column would hold them, and attention hand them back.
 """
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
@@ -49,11 +51,8 @@ class Steps:
         def step(index: int) -> Step:
             graph, nodes = graph_around(rows := sets[index])
             known = None if columns is None else columns(is_labelled(labels).index_fill(0, rows, False))
-            return (
-                graph,
-                inputs._replace(known=known).take(nodes),
-                only_rows(labels, rows)[nodes].to(inputs.dense.device),
-            )
+            targets = only_rows(labels, rows)[nodes].to(inputs.dense.device)
+            return graph, inputs._replace(known=known).take(nodes), targets
 
         self.step, self.count = step, len(sets)
 
@@ -65,19 +64,20 @@ class Steps:
 
     def fit_vote(self, projection: Projection, task: Task, offset: Tensor | int) -> Tensor:
         """The weights of the votes alone, by L-BFGS on the first steps' rows. ``offset`` joins the outputs."""
-        assert projection.vote is not None
         steps = [self.step(index) for index in range(min(2 * FOLDS, self.count))]
         known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, labels in steps])  # type: ignore[index]
         targets = torch.cat([labels[is_labelled(labels)] for _, _, labels in steps])
-        optimizer = torch.optim.LBFGS([weights := projection.vote], max_iter=25, line_search_fn="strong_wolfe")
+        linear, known = copy.deepcopy(projection).double(), known.double()  # so that the line search converges
+        optimizer = torch.optim.LBFGS(
+            [weights := cast(Tensor, linear.vote)], line_search_fn="strong_wolfe", max_iter=40
+        )
 
         def loss() -> Tensor:
             optimizer.zero_grad()
-            value = metrics.loss(task, projection.voted(known) + offset, targets) + 2 * weights.square().sum() / len(
-                targets
-            )
+            value = metrics.loss(task, linear.voted(known) + offset, targets)
+            value = value + 2 * weights.square().sum() / len(targets)
             value.backward()
             return value.detach()
 
         optimizer.step(loss)
-        return weights.detach().clone()
+        return weights.detach().float()

@@ -113,10 +113,8 @@ def fit(
     task = task_of(replace(data, features=data.features.to(device), labels=data.labels.to(device)))
     prior = metrics.prior_logits(data).to(device) if schedule.class_weights else 0
     parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizers, average = (
-        _optimizers(parameters, schedule),
-        WeightAverage(parameters if schedule.average_weights else []),
-    )
+    optimizers = _optimizers(parameters, schedule)
+    average = WeightAverage(parameters if schedule.average_weights else [])
     sign = 1 if metrics.higher_is_better(data.metric) else -1
 
     def merit(result: Validation) -> float:

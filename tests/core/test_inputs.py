@@ -1,5 +1,7 @@
 """Label columns, sparse features and the parts of the optimiser, against dense arithmetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt.features import similarity
 from dgl_gt.features.known_labels import KnownLabels
+from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.sparse import SparseColumns
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.sampling import with_neighbors
@@ -104,3 +107,20 @@ def test_the_average_weighs_a_step_by_a_rising_factorial():
     with average.in_place():
         assert float(weight) == pytest.approx(np.average(range(1, 21), weights=counts))
     assert weight == 20
+
+
+def test_only_heavy_tails_get_normal_scores_of_their_ranks():
+    normal = torch.randn(4000, 3)
+    x = torch.stack([normal[:, 0], (2 * normal[:, 1]).exp(), (normal[:, 2] > 2).float()], 1)
+    ranks = Ranks.fitted(x)
+    assert ranks.columns.tolist() == [1]
+    assert_close(ranks(x)[:, 0].clamp(-2, 2), normal[:, 1].clamp(-2, 2), atol=0.15, rtol=0)
+    assert Ranks.fitted(normal) is None
+
+
+def test_a_sparse_tensor_trains_as_its_dense_form_does():
+    labels = torch.arange(200) % 2
+    words = (torch.rand(200, 300) < 0.01 + 0.06 * (torch.arange(300) % 2 == labels[:, None])).float()
+    dense = datasets.from_graph(torch.randint(200, (2, 300)), labels, words)
+    runs = [zoo.train(data, "gcn", epochs=5) for data in (dense, replace(dense, features=words.to_sparse()))]
+    assert_close(runs[0].outputs, runs[1].outputs, atol=1e-3, rtol=0)

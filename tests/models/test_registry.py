@@ -50,10 +50,10 @@ def test_damaged_foreign_and_newer_checkpoints(tmp_path):
     whole, weights = path.read_bytes(), {name: x.clone() for name, x in load_file(path).items()}
     with safe_open(path, "pt") as opened:
         metadata = opened.metadata()
-    assert metadata["format_version"] == "1"
+    assert metadata["format_version"] == "2"
     for tensors, meta, message in [
         (weights, None, "did not write it"),
-        (weights, {**metadata, "format_version": "2"}, "format version 2"),
+        (weights, {**metadata, "format_version": "3"}, "format version 3"),
         (dict(list(weights.items())[1:]), metadata, "damaged"),
     ]:
         save_file(tensors, path, meta)

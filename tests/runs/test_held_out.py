@@ -104,4 +104,4 @@ def test_a_first_release_checkpoint_is_not_scored_on_changed_data_unasked():
     tables = pipeline.read_tables(grown, folder / "edges.csv")
     with pytest.raises(ValueError, match=r"no record of the rows.*part 'all'"):
         zoo.evaluate(pipeline, tables)
-    assert zoo.evaluate(pipeline, tables, part="all")["labelled"] == tables.skeleton.labelled.sum()
+    assert zoo.evaluate(pipeline, tables, part="all")["labelled"] == grown["label"].count()

@@ -137,3 +137,12 @@ def test_the_default_trains_on_the_whole_graph_only_where_that_is_cheap(monkeypa
     assert "on a sample of" in capsys.readouterr().err
     assert sampled.metrics["test"] > 0.9  # the labels outside the sample are inputs too
     assert zoo.train(data, protocol="paper", epochs=1).metrics["model"]["name"] == "sgt-rpearl"
+
+
+def test_the_blend_leans_on_own_features_only_where_the_edges_say_nothing(tmp_path):
+    x = torch.randn(1200, 4)
+    tabular = datasets.from_graph(torch.randint(1200, (2, 6000)), x[:, 0] * x[:, 1] > 0, x)
+    run = zoo.train(tabular, out=tmp_path, **QUICK | {"epochs": 30})
+    assert run.pipeline.blends["labels"] >= 0.5
+    assert zoo.evaluate(tmp_path, tabular)["score"] == run.metrics["test"] > 0.9
+    assert zoo.train(communities(), **QUICK).pipeline.blends["labels"] == 0

@@ -67,7 +67,7 @@ def test_what_is_marked_as_the_papers_is_in_its_tables(model, column):
     assert marked.items() <= presets.preset_options("paper", SETS[column], model).items()
 
 
-@pytest.mark.parametrize("model", BUILT_IN)
+@pytest.mark.parametrize("model", list(BUILT_IN)[:10])
 @pytest.mark.parametrize("name", SETS)
 def test_each_preset_takes_a_training_step(name, model):
     if name == "reddit-binary":

@@ -132,6 +132,7 @@ def test_the_space_of_a_users_model_follows_its_options(sphere):
 
     space = default_space(sphere, planned(sphere, "mine", {}, {}))
     assert {name: extremes(each) for name, each in space.items() if name not in ("lr", "weight_decay")} == {
+        "input_dropout": [0.0, 0.6],
         "gate": ["a", "b"],
         "skip": [False, True],
         "edge_hidden": [3, 6, 12],

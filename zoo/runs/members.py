@@ -74,16 +74,12 @@ class Members:
     """What the members train on. Those without labels are exactly the members of a run without known labels."""
 
     def __init__(self, run: Run, inputs: Inputs, trained: Selection, validation: Dataset, validated: Selection) -> None:
-        self.run, self.inputs, self.trained, self.validation, self.validated = (
-            run,
-            inputs,
-            trained,
-            validation,
-            validated,
-        )
+        self.run, self.inputs, self.trained = run, inputs, trained
+        self.validation, self.validated = validation, validated
         self.settings, self.labels = run.protocol.settings, run.protocol.known_labels(run.data)
         self.kinds: list[Kind] = ["labels", "graph"] if self.settings.known_labels else ["graph"]
-        self.blends = self.settings.blend and inputs.sparse is None and not run.data.featureless
+        self.chooses = self.settings.validate_every < self.settings.epochs  # else validation labels decide nothing
+        self.blends = self.settings.blend and self.chooses and inputs.sparse is None and not run.data.featureless
         self.rows = trained.rows[is_labelled(self.labels)[trained.rows]]
 
     def __len__(self) -> int:
@@ -148,13 +144,9 @@ class Members:
         return Steps(self.inputs, labels, sets, graph_around, columns), validation_inputs
 
     def finish(self) -> Tensor:
-        """Choose the smoothing and the blend on validation data. Returns the outputs of the rows without a known label."""
-        data, pipeline, protocol, unknown = (
-            self.run.data,
-            self.run.pipeline,
-            self.run.protocol,
-            ~is_labelled(self.labels),
-        )
+        """Choose the smoothing and the blend on validation data. Returns the outputs of rows with no known label."""
+        data, pipeline, protocol = self.run.data, self.run.pipeline, self.run.protocol
+        unknown = ~is_labelled(self.labels)
         task = task_of(protocol.scored(protocol.split.val).cut(protocol.data))
         options: dict[str, Any] = {"precision": self.settings.precision, "max_hours": self.settings.max_hours}
 
@@ -162,7 +154,7 @@ class Members:
             labels = self.labels if kind == "labels" else None
             return pipeline.infer_prepared(data.graph, lambda: self.inputs, labels, unknown, **options).outputs
 
-        own, smoothable = None, data.has_classes and unknown.float().mean() > 1 - _SCARCE
+        own, smoothable = None, self.chooses and data.has_classes and unknown.float().mean() > 1 - _SCARCE
         if self.blends:
             own = infer(pipeline.members[-1], data.graph, self.inputs, **options).outputs
             own = pipeline.targets.invert(own.to(pipeline.targets.mean)).cpu()

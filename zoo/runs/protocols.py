@@ -41,10 +41,7 @@ class Selection:
         """The selected graph, with all other labels hidden."""
         if self.graph is None:
             return task_of(data).cut(self.nodes, self.rows)
-        labels = only_rows(data.labels, self.rows)[self.nodes]
-        return replace(
-            data, graph=self.graph, features=data.features.index_select(0, self.nodes), labels=labels, splits=()
-        )
+        return data.on_subgraph(self.graph, self.nodes, only_rows(data.labels, self.rows)[self.nodes])
 
 
 class Protocol:

@@ -127,6 +127,10 @@ class Tables:
         usable = values.isfinite() if data.task == "regression" else (values == 0) | (values == 1)
         return replace(data, labels=values.where(usable, torch.nan))
 
+    def for_links(self) -> "Tables":
+        """The same tables, for predicting their links."""
+        return replace(self, skeleton=self.skeleton.for_links(), _labels=[])
+
     def in_memory(self) -> "Tables":
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
         if (table := self._table) is None:

@@ -25,11 +25,15 @@ def data_fingerprint(data: Source, with_splits: bool) -> str:
     base, graph = data.skeleton, data.skeleton.graph
     fields = {f"node {name}": x for name, x in graph.ndata.items()}
     fields |= {f"edge {name}": x for name, x in graph.edata.items()}
+    optional = ("edge_features", "node_types", "node_times", "edge_times")
+    fields |= {name: x for name in optional if (x := getattr(base, name)) is not None}
+    features = base.features.coalesce() if base.features.is_sparse else base.features
+    stored = [features.indices(), features.values()] if features.is_sparse else [features]
     described = base.level, base.task, base.metric, base.num_classes, base.directed, sorted(fields)
     digest = hashlib.sha256(repr(described).encode())
     parts = [part for split in (base.splits if with_splits else ()) for part in (split.train, split.val, split.test)]
     parts += [fields[name] for name in sorted(fields)]
-    for x in (*graph.edges(), graph_sizes(graph), base.features, base.labels, *parts):
+    for x in (*graph.edges(), graph_sizes(graph), *stored, base.labels, *parts):
         digest.update(repr((x.dtype, x.shape)).encode())
         if x.numel():
             digest.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)

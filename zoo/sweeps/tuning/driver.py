@@ -1,7 +1,6 @@
 """``zoo.tune``."""
 
 import contextlib
-import inspect
 import itertools
 import json
 import os
@@ -21,7 +20,7 @@ from zoo.runs.folder import write_finished_run
 from zoo.runs.progress import progress_bar
 from zoo.runs.protocols import Protocol
 from zoo.runs.run import Run
-from zoo.runs.training import train
+from zoo.runs.settings import choose_model
 from zoo.sweeps.execute.payload import pack
 from zoo.sweeps.execute.runner import Runner, check_workers, open_runner
 from zoo.sweeps.plan.fingerprints import code_fingerprints, data_fingerprint
@@ -35,7 +34,6 @@ from zoo.sweeps.tuning.searcher import Budget, Plan, Searcher
 from zoo.sweeps.tuning.space import Space, default_space, extremes, own_space
 from zoo.sweeps.tuning.store import Search
 
-_DEFAULT_MODEL = inspect.signature(train).parameters["model"].default
 _DECIDE_VALIDATION = ("protocol", "split", "seed", "max_part_nodes")
 _COMBINATIONS = 200
 _AND_UNDER_PAPER = ("fraction", "num_nodes", "sampler")
@@ -43,7 +41,7 @@ _AND_UNDER_PAPER = ("fraction", "num_nodes", "sampler")
 
 def tune(
     data: Source,
-    model: str = _DEFAULT_MODEL,
+    model: str | None = None,
     *,
     out: str | os.PathLike[str],
     trials: int | None = None,
@@ -77,7 +75,8 @@ def tune(
         registry.import_models(module)
     if not (skeleton := skeleton_of(data)).labelled.any():
         raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
-    given = ({} if preset is None else preset_options(preset, skeleton.name, model)) | plain(options)
+    model, given = choose_model(skeleton, preset, options) if model is None else (model, options)
+    given = ({} if preset is None else preset_options(preset, skeleton.name, model)) | plain(given)
 
     def plan(values: Mapping[str, Any]) -> Planned:
         return planned(skeleton, model, {**given, **values}, {})

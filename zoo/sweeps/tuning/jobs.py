@@ -42,6 +42,7 @@ def run_trial(planned: Planned, others: Sequence[Trial], seconds: float, data: S
         run = train_resolved(data, planned.model, planned.settings, planned.options, test=False, callback=on_epoch)
     except TrialPruned as reason:
         return figures | {"status": str(reason)}
+    figures |= {"val": run.metrics["val"], "seconds": time.monotonic() - start}  # of all members together
     if figures["val"] is None or not math.isfinite(figures["val"]):
         raise ValueError(f"{run.metrics['metric']} is undefined on the validation part. Use the split 'stratified'.")
     return figures | {"metrics": run.metrics, "weights": checkpoint.to_bytes(run.pipeline)}

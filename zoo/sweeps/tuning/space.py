@@ -17,9 +17,9 @@ Space = dict[str, BaseDistribution]
 # Not ``hops`` or ``probes``, which multiply a trial's cost, nor ``direction``, which the data decides.
 _BY_NAME: dict[str, list[Any]] = {
     "num_heads": [1, 2, 4, 8],
-    "order": [1, 2, 3, 4],
+    "order": [1, 2, 3],
     "pe_order": [1, 2, 3],
-    "aggregation": ["symmetric", "mean", "sum"],
+    "aggregation": ["symmetric", "quarter", "mean", "sum"],
     "pe_aggregation": ["symmetric", "mean", "sum"],
     "expander_degree": [1, 2, 3, 5],
     "readout": ["mean", "sum", "max"],
@@ -53,6 +53,8 @@ def default_space(data: Dataset, defaults: Planned) -> Space:
     space["weight_decay"] = FloatDistribution(1e-3, 3.0, log=True)
     if not task_of(data).one_graph:
         space["batch_size"] = CategoricalDistribution(sorted({batch // 2 or batch, batch, 2 * batch}))
+    if defaults.settings.input_width:
+        space["input_dropout"] = FloatDistribution(0.0, 0.6, step=0.05)
     # A builder with **options declares few, but a run hands it some, such as dropout.
     annotations = {name: parameter.annotation for name, parameter in registry.parameters_of(defaults.model).items()}
     for name, default in defaults.options.items():

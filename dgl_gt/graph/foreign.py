@@ -42,5 +42,11 @@ def as_dgl(graph: Any, num_nodes: int | None = None) -> DGLGraph:
         with torch.inference_mode(False):
             source, target = edges.detach().as_subclass(Tensor).clone()  # a copy lets the key die
             sizes = None if starts is None else starts.diff()
-            _CONVERTED[edges] = state, make_graph(source, target, num_nodes, sizes=sizes, weights=weights)
+            made = make_graph(source, target, num_nodes, sizes=sizes, weights=weights)
+            if getattr(graph, "edge_attr", None) is not None and not torch.equal(made.edges()[0], source.long().cpu()):
+                raise ValueError(
+                    "this Batch's edges are not grouped by graph, so its edge_attr would not match them. "
+                    "Order both with torch_geometric.utils.sort_edge_index."
+                )
+            _CONVERTED[edges] = state, made
     return _CONVERTED[edges][1]

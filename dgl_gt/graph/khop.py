@@ -24,10 +24,11 @@ class PatternTooLargeError(MemoryError):
     """An attention pattern would not fit in memory."""
 
 
-def _check_fits(pairs: int, hops: int, amount: str = "") -> None:
+def check_fits(pairs: int, hops: int, amount: str = "", bytes_a_pair: int = _BYTES_A_PAIR) -> None:
+    """Refuse a pattern that needs over half of the free memory."""
     if pairs < 2**24:
         return
-    needed, limit = pairs * _BYTES_A_PAIR, available_bytes() // 2
+    needed, limit = pairs * bytes_a_pair, available_bytes() // 2
     if needed > limit:
         raise PatternTooLargeError(
             f"the {hops}-hop pattern has {amount}{pairs:,} pairs and needs {format_bytes(needed)}, but half of the "
@@ -98,7 +99,7 @@ def khop_sizes(adjacency: Pattern, hops: int, must_fit: bool = False) -> Tensor:
     sizes = np.zeros(adjacency.num_rows, np.int64)
     for done in _search_rows(adjacency, hops, 0, sizes, sizes, _NOTHING):
         if must_fit:
-            _check_fits(int(sizes[:done].sum()), hops, "at least " if done < len(sizes) else "")
+            check_fits(int(sizes[:done].sum()), hops, "at least " if done < len(sizes) else "")
     return torch.from_numpy(sizes)
 
 
@@ -115,7 +116,7 @@ def khop_rows(adjacency: Pattern, hops: int, sizes: Tensor, rows: slice = ALL) -
 
 def khop_pattern(adjacency: Pattern, hops: int) -> Pattern:
     """The whole exact pattern. One that would not fit is refused before it is allocated."""
-    _check_fits(least_pairs(adjacency, hops), hops, "at least ")
+    check_fits(least_pairs(adjacency, hops), hops, "at least ")
     return khop_rows(adjacency, hops, khop_sizes(adjacency, hops, must_fit=True))
 
 
@@ -148,7 +149,7 @@ def capped_pattern(adjacency: Pattern, hops: int, cap: int, keys: Tensor, seed: 
     """
     count = adjacency.num_rows
     cap = max(1, min(cap, count))
-    _check_fits(count * cap, hops, "up to ")
+    check_fits(count * cap, hops, "up to ")
     by_rank = hash_keys(keys.numpy(), seed, range(1))[:, 0].argsort(kind="stable").astype(np.int32)
     own = np.empty((count, 1), np.int32)
     own[by_rank, 0] = np.arange(count)

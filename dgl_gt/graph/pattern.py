@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt.graph.build import check_weights, checked_ids, offsets_of
+from dgl_gt.graph.build import check_weights, checked_ids, offsets_of, ranges
 from dgl_gt.graph.edges import StoredEdges
 from dgl_gt.graph.merge import merge_edges
 
@@ -25,6 +25,8 @@ class Pattern:
         indices: int32 ``[pairs]``.
         weights: float32 ``[pairs]``, read by propagation.
         kinds: uint8 ``[pairs]``, read by attention.
+        slots: int32 ``[pairs]``: the row of an op's edge features and bias that each pair reads.
+        shared_slots: so many first rows are constants, which many pairs may read. Any other row has one pair at most.
     """
 
     indptr: Tensor
@@ -32,8 +34,12 @@ class Pattern:
     num_cols: int
     weights: Tensor | None = None
     kinds: Tensor | None = None
+    slots: Tensor | None = None
+    shared_slots: int = 0
     _stored: StoredEdges | None = field(default=None, repr=False)
     num_kinds: int = field(default=0, init=False)
+    num_slots: int = field(default=0, init=False)
+    _numbered: "Pattern | None" = field(default=None, init=False, repr=False)
     _symmetric: bool = field(default=False, init=False, repr=False)
     _valid: bool = field(default=False, init=False, repr=False)
     _transposed: "Pattern | None" = field(default=None, init=False, repr=False)
@@ -76,16 +82,19 @@ class Pattern:
                 if other is not None:
                     other._transposed = other._origin = None
             self._valid, self._symmetric, self._transposed, self._origin, self._copies = False, False, None, None, {}
+            self._numbered = None
             self.indptr, self.indices = self.indptr.detach(), self.indices.detach()  # kernels cache by these objects
             self._arrays, self._stamp = self._state()
         if not self._valid:
             _check_arrays(self)
-            self.num_kinds = int(self.kinds.max()) + 1 if self.kinds is not None and len(self.kinds) else 0
+            self.num_kinds, self.num_slots = (
+                int(x.max()) + 1 if x is not None and len(x) else 0 for x in (self.kinds, self.slots)
+            )
             self._valid = True
 
     def _state(self) -> tuple[list[Tensor], list[object]]:
         """The arrays, which are kept so that no other takes their ids, and what changes when one is edited."""
-        arrays = [x for x in (self.indptr, self.indices, self.weights, self.kinds) if x is not None]
+        arrays = [x for x in (self.indptr, self.indices, self.weights, self.kinds, self.slots) if x is not None]
         return arrays, [self.num_cols, *((id(x), x.is_inference() or x._version) for x in arrays)]
 
     @property
@@ -111,6 +120,18 @@ class Pattern:
             return torch.full_like(self.indices, -1, dtype=torch.int64)
         host = self.to(torch.device("cpu"))
         return self._stored.find(*host.edges(), host.kinds).to(self.indices.device)
+
+    @property
+    def numbered(self) -> "Pattern":
+        """This pattern if it has slots, or else one in which each pair's slot is its place. Computed once."""
+        self.check()
+        if self.slots is not None:
+            return self
+        if self._numbered is None:
+            with torch.inference_mode(False):
+                places = torch.arange(self.num_pairs, dtype=torch.int32, device=self.indices.device)
+            self._numbered = replace(self, slots=places)
+        return self._numbered
 
     @property
     def transposed(self) -> "Pattern":
@@ -148,6 +169,13 @@ class Pattern:
         stored = self._stored and self._stored.shifted(start)
         return replace(self, indptr=self.indptr[start : stop + 1] - first, _stored=stored, **cut)
 
+    def take(self, rows: Tensor) -> "Pattern":
+        """A copy of these rows, in the order given."""
+        degrees = self.degrees[rows]
+        pairs = ranges(self.indptr[rows], degrees)
+        cut: dict[str, Any] = {name: getattr(self, name)[pairs] for name in self._pair_fields()}
+        return replace(self, indptr=offsets_of(degrees), _stored=None, **cut)
+
     def diagonal_blocks(self, blocks: Sequence[slice]) -> "Pattern":
         """Join these blocks of a block-diagonal pattern, in the order given: the pattern of a shuffled batch."""
         parts = [self.rows(block) for block in blocks]
@@ -162,7 +190,7 @@ class Pattern:
         return replace(self, indptr=indptr, num_cols=row, **joined).known_symmetric(self._symmetric)
 
     def _pair_fields(self) -> list[str]:
-        return [name for name in ("indices", "weights", "kinds") if getattr(self, name) is not None]
+        return [name for name in ("indices", "weights", "kinds", "slots") if getattr(self, name) is not None]
 
 
 def _check_arrays(pattern: Pattern) -> None:
@@ -172,6 +200,7 @@ def _check_arrays(pattern: Pattern) -> None:
         ("indices", torch.int32),
         ("weights", torch.float32),
         ("kinds", torch.uint8),
+        ("slots", torch.int32),
     ):
         x = getattr(pattern, name)
         if x is not None and not (x.dtype == dtype and x.ndim == 1 and x.is_contiguous()):
@@ -180,6 +209,8 @@ def _check_arrays(pattern: Pattern) -> None:
             raise ValueError(f"a pattern with {len(indices):,} pairs needs as many {name}, got {len(x):,}.")
     if not len(indptr) or indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
         raise ValueError(f"a pattern's indptr must rise from 0 to its number of pairs, {len(indices):,}.")
+    if pattern.slots is not None and len(indices) and (lowest := int(pattern.slots.min())) < 0:
+        raise ValueError(f"a pattern's slots are row numbers and must not be negative, got {lowest}.")
     if len(indices) and not all(0 <= int(end) < pattern.num_cols for end in indices.aminmax()):
         bad = indices[(indices < 0) | (indices >= pattern.num_cols)]
         raise ValueError(

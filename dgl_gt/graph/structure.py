@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
-from dgl_gt.graph import khop
+from dgl_gt.graph import khop, slots
 from dgl_gt.graph.build import check_weights, checked_ids, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
 from dgl_gt.graph.edges import EdgeKind, Flow, StoredEdges, flows_of
 from dgl_gt.graph.expander import expander_pattern, interaction_pattern
@@ -27,6 +27,7 @@ class Structure:
 
     def __init__(self, graph: DGLGraph) -> None:
         self.num_nodes: int = graph.num_nodes()
+        self.num_edges: int = graph.num_edges()
         self.sizes, self.keys = graph_sizes(graph).clone(), node_keys(graph).clone()
         self._graph, self._topology, self._fingerprint = weakref.ref(graph), graph._graph, _fingerprint(graph)
         self._source, self._target = (checked_ids(end, self.num_nodes) for end in graph.edges())
@@ -92,6 +93,10 @@ class Structure:
             "stored", "in", lambda s: Pattern.from_edges(s._source, s._target, s.num_nodes, s._weights)
         )
 
+    def every_edge(self) -> Pattern:
+        """A pair for each stored edge, repeats included, whose slot is that edge."""
+        return self.derived("every edge", lambda: slots.every_edge(self.stored_edges("in"), self.num_nodes))
+
     @untraced
     def adjacency(self, flow: Flow, loops: bool = False) -> Pattern:
         """``A`` without repeats or stored loops, or with ``loops`` ``A + I``."""
@@ -133,6 +138,23 @@ class Structure:
             return self.neighborhoods("in", hops).transposed
         return self._pattern(("exact", flow, hops), flow, lambda s: khop.khop_pattern(s.adjacency(flow), hops))
 
+    @untraced
+    def slotted_neighborhoods(self, flow: Flow, hops: int, max_neighbors: int | None = None, seed: int = 0) -> Pattern:
+        """``neighborhoods``, with the slots of its pairs' edge features."""
+
+        def build() -> Pattern:
+            pattern = self.neighborhoods(flow, hops, max_neighbors, seed)
+            return slots.distance_slots(pattern, self.adjacency(flow, loops=True), hops)
+
+        return self.derived(("slotted", flow, hops, max_neighbors, seed), build)
+
+    @untraced
+    def slotted_adjacency(self, flow: Flow) -> Pattern:
+        """``adjacency``, with the slots of its pairs' edge features."""
+        return self.derived(
+            ("slotted", flow), lambda: slots.neighbor_slots(self.adjacency(flow), self.adjacency(flow, loops=True))
+        )
+
     def expander(self, degree: int, seed: int) -> Pattern:
         """A random expander within each graph."""
         return self._pattern(
@@ -151,6 +173,16 @@ class Structure:
 
         return self.derived(("interactions", direction, degree, seed), build)
 
+    @untraced
+    def slotted_interactions(self, direction: str, degree: int, seed: int) -> Pattern:
+        """``interactions``, with the slots of its pairs' edge features."""
+
+        def build() -> Pattern:
+            carriers = [self.adjacency(flow, loops=True) for flow in flows_of(direction)]
+            return slots.interaction_slots(self.interactions(direction, degree, seed), carriers)
+
+        return self.derived(("slotted interactions", direction, degree, seed), build)
+
 
 Graph: TypeAlias = DGLGraph | Structure | Tensor
 """What layers take: also an ``edge_index``, or a PyG ``Data`` or ``Batch``."""
@@ -163,6 +195,7 @@ class Neighborhoods:
     structure: Structure
     flow: Flow
     hops: int
+    slotted: bool = False
 
     def sizes(self) -> Tensor:
         """The pairs in each row."""
@@ -170,10 +203,13 @@ class Neighborhoods:
 
     def rows(self, rows: slice) -> Pattern:
         """Build a block of rows. Only the whole is kept for the next call."""
+        structure, flow, hops = self.structure, self.flow, self.hops
         if rows == ALL:
-            return self.structure.neighborhoods(self.flow, self.hops)
-        block = khop.khop_rows(self.structure.adjacency(self.flow), self.hops, self.sizes(), rows)
-        return block.with_edges(self.structure.stored_edges(self.flow).shifted(rows.start))
+            return (structure.slotted_neighborhoods if self.slotted else structure.neighborhoods)(flow, hops)
+        block = khop.khop_rows(structure.adjacency(flow), hops, self.sizes(), rows)
+        if self.slotted:
+            block = slots.distance_slots(block, structure.adjacency(flow, loops=True), hops, rows.start)
+        return block.with_edges(structure.stored_edges(flow).shifted(rows.start))
 
 
 @dataclass(frozen=True)

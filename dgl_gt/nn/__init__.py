@@ -8,6 +8,7 @@ from dgl_gt.nn.attention import (
     SparseAttention,
     attention_constants,
 )
+from dgl_gt.nn.edges import EdgeSum
 from dgl_gt.nn.encodings import RPEARL, GNNEncoding
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.filters import FilterStack, GraphConv, GraphFilter
@@ -18,6 +19,7 @@ from dgl_gt.nn.readout import Readout
 __all__ = [
     "RPEARL",
     "DenseAttention",
+    "EdgeSum",
     "Exphormer",
     "ExphormerAttention",
     "FilterNetwork",

@@ -8,6 +8,7 @@ from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.hashing import keyed_normal
 from dgl_gt.graph.structure import Graph, Structure, structure_of
+from dgl_gt.nn.edges import EdgeInput, call_part, edge_feats_of
 from dgl_gt.nn.executor import current_blocks, graph_for
 from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
@@ -28,16 +29,18 @@ class GNNEncoding(Layer):
         aggregation: str = "symmetric",
         dropout: float = 0.0,
         direction: str = "undirected",
+        edge_feats: int = 0,
     ) -> None:
         super().__init__()
         widths = layer_widths(in_feats, hidden, num_layers)
-        self.gnn = FilterStack([GraphFilter(*w, order, aggregation, direction) for w in widths], dropout, residual=True)
+        filters = [GraphFilter(*each, order, aggregation, direction, edge_feats) for each in widths]
+        self.gnn, self.edge_feats = FilterStack(filters, dropout, residual=True), edge_feats_of(*filters)
         self.project = Linear(hidden, out_feats)
         self.whole_width = max(self.gnn.whole_width, hidden + out_feats)
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         """Map features ``[N, in_feats]`` to encodings ``[N, out_feats]``."""
-        return self.project(self.gnn(graph_for(self.gnn, structure_of(graph, x)), x))
+        return self.project(call_part(self.gnn, structure_of(graph, x), x, edge_features))
 
 
 class RPEARL(GNNEncoding):
@@ -79,7 +82,7 @@ class RPEARL(GNNEncoding):
             noise = keyed_normal(structure.keys, self.seed, draws).to(like)
         return noise.add_(self.probe_mean)[..., None]
 
-    def forward(self, graph: Graph, x: Tensor | None = None) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """The encodings ``[N, out_feats]``. Features are not read."""
         structure = structure_of(graph, x)
         count = self.probes if self.training else self.eval_probes

@@ -29,11 +29,11 @@ class Blocks:
     def slices(self, count: int, pattern: object) -> Iterator[slice]:
         """Consecutive blocks that cover ``count`` rows."""
         ends = pattern.sizes().numpy().cumsum() if isinstance(pattern, Neighborhoods) else None
-        start = 0
+        pairs, start = self.pairs // (1 + getattr(pattern, "slotted", False)), 0  # a slot is as large as an index
         while start < count:
             stop = min(start + self.rows, count)
             if ends is not None:
-                fitting = np.searchsorted(ends, self.pairs + (ends[start - 1] if start else 0), side="right")
+                fitting = np.searchsorted(ends, pairs + (ends[start - 1] if start else 0), side="right")
                 stop = min(stop, max(start + 1, int(fitting)))
             yield slice(start, stop)
             start = stop

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt.graph.edges import flows_of
 from dgl_gt.graph.structure import Graph, structure_of
-from dgl_gt.nn.executor import by_rows, graph_for
+from dgl_gt.nn.edges import EdgeInput, EdgeSum, call_part, edge_feats_of, edges_of
+from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Rowwise
 from dgl_gt.ops import linear
 from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
@@ -21,6 +22,7 @@ class GraphFilter(Layer):
     ``S`` is ``D_in^-1/2 A D_out^-1/2``, or another ``aggregation`` of ``ops.shift.check_aggregation``.
     With ``direction="both"`` the same sum over the transpose is added, with weights of its own.
     ``x`` is ``[N, F]``, or ``[N, M, F]`` for M signals that share one sparse product.
+    With ``edge_feats``, from order 1, an ``EdgeSum`` on the same ``S`` is added.
     """
 
     loops = False
@@ -33,10 +35,11 @@ class GraphFilter(Layer):
         order: int = 3,
         aggregation: str = "symmetric",
         direction: str = "undirected",
+        edge_feats: int = 0,
     ) -> None:
         super().__init__()
         check_counts(in_feats=in_feats, out_feats=out_feats)
-        check_counts(least=0, order=order)
+        check_counts(least=0, order=order, edge_feats=edge_feats)
         check_aggregation(aggregation)
         self.in_feats, self.out_feats, self.order, self.aggregation = in_feats, out_feats, order, aggregation
         self.flows = flows_of(direction)[: 2 if order else 0]
@@ -44,6 +47,8 @@ class GraphFilter(Layer):
         self.weight = nn.Parameter(torch.empty((not self.loops) + order * len(self.flows), out_feats, in_feats))
         self.bias = nn.Parameter(torch.empty(out_feats))
         self._initialize()
+        self.edge_feats = edge_feats if order else 0
+        self.edge_sum = EdgeSum(edge_feats, out_feats, aggregation, direction, self.loops) if self.edge_feats else None
 
     def _initialize(self) -> None:
         # The bias is not zero: a LayerNorm that follows would erase the degree, all that constant features show.
@@ -57,12 +62,13 @@ class GraphFilter(Layer):
             return self.in_feats * len(self.weight) + self.out_feats
         return self.out_feats * (2 + len(self.flows))
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+    def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
+        edges = edges_of(structure, edge_features, self.edge_feats, self.bias)
         shifts = [shift_of(structure, flow, self.aggregation, x.device, self.loops) for flow in self.flows]
-        if self.in_feats < self.out_feats:  # propagate at whichever width is smaller
-            return self._shift_first(shifts, x)
-        return self._weigh_first(shifts, x)
+        # Propagate at whichever width is smaller.
+        y = self._shift_first(shifts, x) if self.in_feats < self.out_feats else self._weigh_first(shifts, x)
+        return y if self.edge_sum is None else call_part(self.edge_sum, structure, y, edges)
 
     def _shift_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         powers = [] if self.loops else [x]
@@ -90,8 +96,8 @@ class GraphConv(GraphFilter):
 
     loops = True
 
-    def __init__(self, in_feats: int, out_feats: int, direction: str = "undirected") -> None:
-        super().__init__(in_feats, out_feats, 1, "symmetric", direction)
+    def __init__(self, in_feats: int, out_feats: int, direction: str = "undirected", edge_feats: int = 0) -> None:
+        super().__init__(in_feats, out_feats, 1, "symmetric", direction, edge_feats)
 
 
 class FilterStack(Layer):
@@ -109,10 +115,14 @@ class FilterStack(Layer):
         """The floats a node that a forward pass without gradients holds at once, beside its input."""
         return self.width + max(2 * self.width, *(getattr(each, "whole_width", 0) for each in self.filters))
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+    @property
+    def edge_feats(self) -> int:
+        return edge_feats_of(*self.filters)
+
+    def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
         for depth, (layer, activate) in enumerate(zip(self.filters, self.activations, strict=True)):
-            x = activate(layer(graph_for(layer, structure), x), x if self.residual and depth else None)
+            x = activate(call_part(layer, structure, x, edge_features), x if self.residual and depth else None)
         return x
 
 

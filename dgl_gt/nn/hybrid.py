@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from dgl_gt.graph.structure import Graph, Structure, structure_of
-from dgl_gt.nn.executor import graph_for
+from dgl_gt.nn.edges import EdgeInput, Edges, call_part, edge_feats_of
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
 from dgl_gt.nn.networks import Network
 
@@ -26,9 +26,13 @@ class HybridBlock(Layer):
             Rowwise(dropout=dropout),
         )
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
+    @property
+    def edge_feats(self) -> int:
+        return edge_feats_of(self.local, self.attention)
+
+    def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
-        y = self.local(graph_for(self.local, structure), x) + self.attention(graph_for(self.attention, structure), x)
+        y = call_part(self.local, structure, x, edge_features) + call_part(self.attention, structure, x, edge_features)
         return self.merge(self.out(y := self.activate(y)), x)
 
 
@@ -42,19 +46,20 @@ class HybridTransformer(Network):
         blocks: Sequence[HybridBlock],
         dropout: float = 0.0,
         readout: str | None = None,
+        edge_feats: int = 0,
     ) -> None:
-        super().__init__(in_feats, blocks[0].hidden, out_feats, readout)
+        super().__init__(in_feats, blocks[0].hidden, out_feats, readout, edge_feats, edge_feats_of(*blocks))
         self.input, self.activate = Linear(in_feats, self.hidden), Rowwise(relu=True, dropout=dropout)
         self.blocks = nn.ModuleList(blocks)
 
     @property
-    def whole_width(self) -> int:
+    def _node_width(self) -> int:
         return 5 * self.hidden  # input, its filtered form, keys, values, output
 
-    def stem(self, structure: Structure, x: Tensor) -> Tensor:
+    def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
         return self.activate(self.input(x)).to(x.dtype)
 
-    def body(self, structure: Structure, h: Tensor) -> Tensor:
+    def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
         for block in self.blocks:
-            h = block(graph_for(block, structure), h)
+            h = call_part(block, structure, h, edges)
         return h

@@ -8,22 +8,31 @@ from torch import Tensor, nn
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.attention import ExphormerAttention
+from dgl_gt.nn.edges import EdgeInput, Edges, EdgeSum, call_part, check_edges, edge_feats_of, edges_of
 from dgl_gt.nn.executor import by_rows, graph_for
 from dgl_gt.nn.filters import FilterStack
 from dgl_gt.nn.layers import FeedForward, Layer, Linear, Rowwise
 from dgl_gt.nn.readout import Readout
 
+Given = Tensor | Callable[[], Tensor]
+
 
 class Network(Layer):
     """Maps a graph and its features ``[N, in_feats]`` to ``[N, out_feats]``, or with a readout to ``[B, out_feats]``.
 
-    Features of any number type are converted to that of the weights.
+    Features of any number type are converted to that of the weights. Edge features ``[E, edge_feats]`` pass through one
+    nonlinear layer, whose ``edge_hidden`` outputs the other layers read. If that is 0, they are checked and ignored.
     """
 
-    def __init__(self, in_feats: int, hidden: int, out_feats: int, readout: str | None) -> None:
+    def __init__(
+        self, in_feats: int, hidden: int, out_feats: int, readout: str | None, edge_feats: int = 0, edge_hidden: int = 0
+    ) -> None:
         super().__init__()
         check_counts(in_feats=in_feats, hidden=hidden, out_feats=out_feats)
+        check_counts(least=1 if edge_hidden else 0, edge_feats=edge_feats)
         self.in_feats, self.hidden, self.out_feats = in_feats, hidden, out_feats
+        self.edge_feats, self.edge_hidden = edge_feats, edge_hidden
+        self.edge_encoder = nn.Sequential(Linear(edge_feats, edge_hidden), nn.SiLU()) if edge_hidden else None
         self.readout = None if readout is None else Readout(readout)
         self.head: nn.Module = Linear(hidden, out_feats)
         if readout is not None:
@@ -32,28 +41,48 @@ class Network(Layer):
     @property
     def whole_width(self) -> int:
         """The floats a node that a run in blocks must keep for all nodes at once."""
+        return self._node_width + (self.edge_width + 2 * self.edge_hidden)  # tables have rows for self pairs too
+
+    @property
+    def _node_width(self) -> int:
         return self.hidden
 
-    def stem(self, structure: Structure, x: Tensor) -> Tensor:
+    @property
+    def edge_width(self) -> int:
+        """The floats a stored edge that come on top: its encoding, a copy, and two pairs' rows of a table."""
+        return 2 * (self.edge_hidden + max(getattr(module, "table_width", 0) for module in self.modules()))
+
+    def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
         """The steps that read the features."""
         return x
 
-    def body(self, structure: Structure, h: Tensor) -> Tensor:
+    def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
         """The nodes' embeddings ``[N, hidden]``, from what ``stem`` gave."""
         raise NotImplementedError
 
-    def embed(self, graph: Graph, x: Tensor | Callable[[], Tensor]) -> Tensor:
+    def embed(self, graph: Graph, x: Given, edge_features: Given | None = None) -> Tensor:
         """What the head reads: ``hidden`` numbers a node, or a graph.
 
-        Features that come from a function are freed once ``stem`` has read them.
+        Features that come from a function are freed once they have been read.
         """
         structure = structure_of(graph, None if callable(x) else x)
+        edges = self._encoded(structure, edge_features() if callable(edge_features) else edge_features)
         # Nested, so that no variable keeps a stage's input alive through the next stage.
-        h = self.body(structure, self.stem(structure, self._checked(structure, x() if callable(x) else x)))
+        h = self.body(
+            structure, self.stem(structure, self._checked(structure, x() if callable(x) else x), edges), edges
+        )
         return h if self.readout is None else self.readout(graph_for(self.readout, structure), h)
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
-        return self.head(self.embed(graph, x))
+    def forward(self, graph: Graph, x: Tensor, edge_features: Tensor | None = None) -> Tensor:
+        return self.head(self.embed(graph, x) if edge_features is None else self.embed(graph, x, edge_features))
+
+    def _encoded(self, structure: Structure, rows: Tensor | None) -> Edges | None:
+        if rows is not None or self.edge_feats:
+            check_edges(structure, rows, self.edge_feats)
+        if rows is None or self.edge_encoder is None:
+            return None
+        like = next(self.parameters())
+        return edges_of(structure, self.edge_encoder(rows.to(like)), self.edge_hidden, like)
 
     def _checked(self, structure: Structure, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
@@ -67,16 +96,18 @@ class Network(Layer):
 class FilterNetwork(Network):
     """A stack of graph filters."""
 
-    def __init__(self, in_feats: int, out_feats: int, stack: FilterStack, readout: str | None = None) -> None:
-        super().__init__(in_feats, stack.width, out_feats, readout)
+    def __init__(
+        self, in_feats: int, out_feats: int, stack: FilterStack, readout: str | None = None, edge_feats: int = 0
+    ) -> None:
+        super().__init__(in_feats, stack.width, out_feats, readout, edge_feats, edge_feats_of(stack))
         self.stack = stack
 
     @property
-    def whole_width(self) -> int:
+    def _node_width(self) -> int:
         return getattr(self.stack, "whole_width", self.hidden)
 
-    def body(self, structure: Structure, h: Tensor) -> Tensor:
-        return self.stack(graph_for(self.stack, structure), h)
+    def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
+        return call_part(self.stack, structure, h, edges)
 
 
 class TransformerBlock(Layer):
@@ -101,17 +132,24 @@ class TransformerBlock(Layer):
         self.ffn = FeedForward(width, 2 * width if ffn_hidden is None else ffn_hidden, dropout)
         self.norm1, self.norm2 = Rowwise(width), Rowwise(width)
 
-    def forward(self, graph: Graph, x: Tensor) -> Tensor:
-        graph = graph_for(self.attention, structure_of(graph, x))
+    @property
+    def edge_feats(self) -> int:
+        return edge_feats_of(self.attention)
+
+    def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
+        structure = structure_of(graph, x)
         if self.pre_norm:
-            y = self.merge(self.attention(graph, self.norm1(x)), x)
+            y = self.merge(call_part(self.attention, structure, self.norm1(x), edge_features), x)
             return by_rows(self.ffn, self.norm2(y), y)
-        y = self.norm1(self.merge(self.attention(graph, x), x))
+        y = self.norm1(self.merge(call_part(self.attention, structure, x, edge_features), x))
         return self.norm2(by_rows(self.ffn, y, y))
 
 
 class GraphTransformer(Network):
-    """Pre-norm transformer blocks on ``Linear(x) + encoding(graph, x)``. The encoding may be any module."""
+    """Pre-norm transformer blocks on ``Linear(x) + encoding(graph, x)``. The encoding may be any module.
+
+    ``edge_sum`` adds each node's edges to that input, which is how dense attention sees them.
+    """
 
     def __init__(
         self,
@@ -120,22 +158,27 @@ class GraphTransformer(Network):
         blocks: Sequence[TransformerBlock],
         encoding: nn.Module | None = None,
         readout: str | None = None,
+        edge_feats: int = 0,
+        edge_sum: EdgeSum | None = None,
     ) -> None:
-        super().__init__(in_feats, blocks[0].hidden, out_feats, readout)
-        self.input, self.encoding = Linear(in_feats, self.hidden), encoding
+        edge_hidden = edge_feats_of(*blocks, encoding, edge_sum)
+        super().__init__(in_feats, blocks[0].hidden, out_feats, readout, edge_feats, edge_hidden)
+        self.input, self.encoding, self.edge_sum = Linear(in_feats, self.hidden), encoding, edge_sum
         self.blocks, self.norm = nn.ModuleList(blocks), Rowwise(self.hidden)
 
     @property
-    def whole_width(self) -> int:
+    def _node_width(self) -> int:
         return max(5 * self.hidden, getattr(self.encoding, "whole_width", 0))  # input, its norm, keys, values, output
 
-    def stem(self, structure: Structure, x: Tensor) -> Tensor:
-        encoded = None if self.encoding is None else self.encoding(graph_for(self.encoding, structure), x).to(x.dtype)
-        return self.input(x, encoded).to(x.dtype)  # under autocast too, residuals add up in the weights' type
+    def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
+        encoded = None if self.encoding is None else call_part(self.encoding, structure, x, edges).to(x.dtype)
+        h = self.input(x, encoded)
+        h = h if self.edge_sum is None else call_part(self.edge_sum, structure, h, edges)
+        return h.to(x.dtype)  # under autocast too, residuals add up in the weights' type
 
-    def body(self, structure: Structure, h: Tensor) -> Tensor:
+    def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
         for block in self.blocks:
-            h = block(graph_for(block, structure), h)
+            h = call_part(block, structure, h, edges)
         return self.norm(h)
 
 
@@ -150,8 +193,12 @@ class Exphormer(Network):
         ffn_hidden: int | None = None,
         dropout: float = 0.0,
         readout: str | None = None,
+        edge_feats: int = 0,
+        edge_sum: EdgeSum | None = None,
     ) -> None:
-        super().__init__(in_feats, attention[0].hidden, out_feats, readout)
+        edge_hidden = edge_feats_of(*attention, edge_sum)
+        super().__init__(in_feats, attention[0].hidden, out_feats, readout, edge_feats, edge_hidden)
+        self.edge_sum = edge_sum
         self.input, self.virtual = Linear(in_feats, self.hidden), nn.Parameter(torch.empty(1, self.hidden))
         self._initialize()
         self.blocks = nn.ModuleList(TransformerBlock(each, ffn_hidden, dropout, pre_norm=False) for each in attention)
@@ -160,13 +207,14 @@ class Exphormer(Network):
         nn.init.normal_(self.virtual)
 
     @property
-    def whole_width(self) -> int:
+    def _node_width(self) -> int:
         return 4 * self.hidden  # input, keys, values, output
 
-    def stem(self, structure: Structure, x: Tensor) -> Tensor:
-        return torch.cat([self.input(x).to(x.dtype), self.virtual.expand(len(structure.sizes), -1)])
+    def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
+        h = self.input(x) if self.edge_sum is None else call_part(self.edge_sum, structure, self.input(x), edges)
+        return torch.cat([h.to(x.dtype), self.virtual.expand(len(structure.sizes), -1)])
 
-    def body(self, structure: Structure, h: Tensor) -> Tensor:
+    def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
         for block in self.blocks:
-            h = block(graph_for(block, structure), h)
+            h = call_part(block, structure, h, edges)
         return h[: len(structure.keys)]

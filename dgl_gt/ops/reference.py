@@ -34,6 +34,39 @@ def propagate(pattern: Pattern, x: Tensor) -> Tensor:
     return x.new_zeros(pattern.num_rows, *x.shape[1:]).index_add(0, target, messages)
 
 
+def _pair_rows(pattern: Pattern, table: Tensor) -> Tensor:
+    """The row of a table that each pair reads. Shared rows are constants."""
+    if pattern.slots is None:
+        return table
+    return torch.cat([table[: pattern.shared_slots].detach(), table[pattern.shared_slots :]])[pattern.slots.long()]
+
+
+def attention_weights(
+    pattern: Pattern,
+    q: Tensor,
+    k: Tensor,
+    kind_scale: Tensor | None = None,
+    clamp: float = math.inf,
+    bias: Tensor | None = None,
+    edge_features: Tensor | None = None,
+    edge_maps: Tensor | None = None,
+) -> Tensor:
+    """The softmax of the scores within each row, ``[pairs, H]``."""
+    pattern = pattern.to(q.device)
+    source, target = pattern.edges()
+    keys = k[source]
+    if kind_scale is not None and pattern.kinds is not None:
+        keys = keys * kind_scale[pattern.kinds.long()]
+    if edge_features is not None and edge_maps is not None:
+        keys = keys + torch.einsum("pf,fhd->phd", _pair_rows(pattern, edge_features), edge_maps[0])
+    scores = (q[target] * keys).sum(-1) * q.shape[-1] ** -0.5
+    scores = (scores if bias is None else scores + _pair_rows(pattern, bias)).clamp(-clamp, clamp)
+    rows = target[:, None].expand_as(scores)
+    top = scores.new_zeros(q.shape[:2]).scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
+    weights = (scores - top[target]).exp()
+    return weights / torch.zeros_like(top).index_add(0, target, weights)[target]
+
+
 def sparse_attention(
     pattern: Pattern,
     q: Tensor,
@@ -43,22 +76,20 @@ def sparse_attention(
     clamp: float = math.inf,
     dropout: float = 0.0,
     seed: Tensor | int = 0,
+    bias: Tensor | None = None,
+    edge_features: Tensor | None = None,
+    edge_maps: Tensor | None = None,
 ) -> Tensor:
     """Softmax attention over a pattern, by gathering and scattering tensors of size pairs x width."""
     pattern = pattern.to(q.device)
     source, target = pattern.edges()
-    products = q[target] * k[source]
-    if kind_scale is not None and pattern.kinds is not None:
-        products = products * kind_scale[pattern.kinds.long()]
-    scores = (products.sum(-1) * q.shape[-1] ** -0.5).clamp(-clamp, clamp)
-    rows = target[:, None].expand_as(scores)
-    top = scores.new_zeros(q.shape[:2]).scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
-    weights = (scores - top[target]).exp()
-    weights = weights / torch.zeros_like(top).index_add(0, target, weights)[target]
+    weights, values = attention_weights(pattern, q, k, kind_scale, clamp, bias, edge_features, edge_maps), v[source]
+    if edge_features is not None and edge_maps is not None:
+        values = values + torch.einsum("pf,fhd->phd", _pair_rows(pattern, edge_features), edge_maps[1])
     if dropout:
         columns = source[:, None] * q.shape[1] + torch.arange(q.shape[1], device=q.device)
-        weights = weights * keep_mask(seed, rows, columns, dropout) / (1 - dropout)
-    return q.new_zeros(q.shape).index_add(0, target, weights[..., None] * v[source])
+        weights = weights * keep_mask(seed, target[:, None], columns, dropout) / (1 - dropout)
+    return q.new_zeros(q.shape).index_add(0, target, weights[..., None] * values)
 
 
 def dense_attention(sizes: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -85,6 +85,18 @@ def test_attention_compiles(compiled, tmp_path, heads, head_dim, dtype, num_kind
         assert_no_spills(distinct, tmp_path)
 
 
+@pytest.mark.parametrize(("heads", "edge_width", "has_bias"), [(8, 4, False), (4, 9, True)])
+def test_attention_with_edge_features_compiles(compiled, tmp_path, heads, edge_width, has_bias):
+    x, pattern = torch.zeros(1, heads, 16), Csr(*one_hub(), None, torch.arange(100).int())
+    bias, edges = torch.zeros(100, heads) if has_bias else None, torch.zeros(100, edge_width)
+    scoring = Scoring(None, 5.0, 0.0, torch.tensor([0]), bias, edges, torch.zeros(2, edge_width, heads, 16))
+    attention.backward(x, *attention.forward(x, x, x, pattern, scoring), x, x, x, pattern, pattern, scoring)
+    distinct = {kernel.hash: kernel for kernel in compiled}.values()
+    assert len(distinct) == 7  # the merges come in two widths
+    assert not any("tt.atomic" in kernel.asm["ttir"] for kernel in distinct)
+    assert_no_spills(distinct, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("width", "dtype", "weighted"),
     [(128, torch.bfloat16, True), (150, torch.float16, False), (1, torch.float32, True)],

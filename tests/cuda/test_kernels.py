@@ -92,7 +92,7 @@ def check_attention(adjacency, q, k, v, num_kinds=0, clamp=math.inf, dropout=0.0
     pattern, transposed = csr(adjacency, kinds), csr(adjacency.T, kinds.T if num_kinds else None)
     options = kind_scale if num_kinds else None, clamp, dropout, torch.tensor([SEED], device=DEVICE)
     out, lse = attention.forward(q, k, v, Csr(*pattern), Scoring(*options))
-    *gradients, d_scale = attention.backward(
+    *gradients, d_scale, _, _, _ = attention.backward(
         grad, out, lse, q, k, v, Csr(*pattern), Csr(*transposed), Scoring(*options)
     )
 
@@ -131,6 +131,42 @@ def test_attention_matches_dense_softmax(heads, head_dim, dtype, options):
     adjacency = hub_graph()
     assert len(partition.partition(csr(adjacency)[0]).hubs) and len(partition.partition(csr(adjacency.T)[0]).hubs)
     check_attention(adjacency, *random_qkv(adjacency, heads, head_dim, dtype), **options)
+
+
+@pytest.mark.parametrize(
+    ("heads", "head_dim", "edge_width", "has_bias", "dtype", "dropout"),
+    [(6, 7, 5, True, torch.float32, 0.3), (2, 3, 0, True, torch.float32, 0.0), (4, 16, 1, False, torch.bfloat16, 0.0)],
+    ids=str,
+)
+def test_edge_features_and_bias_match_dense_softmax(heads, head_dim, edge_width, has_bias, dtype, dropout):
+    adjacency = hub_graph()
+    slots = torch.randperm(adjacency.numel()).view_as(adjacency).int().clamp(min=39) - 39  # slot 0 is shared
+    qkv, grad = random_qkv(adjacency, heads, head_dim, dtype), strided(15, heads, head_dim, dtype=dtype)
+    tables = [
+        torch.randn(240, heads) * has_bias,
+        torch.randn(240, edge_width),
+        torch.randn(2, edge_width, heads, head_dim),
+    ]
+    given = [x.to(DEVICE) if x.any() else None for x in tables]
+    scoring = Scoring(None, 3.0, dropout, torch.tensor([SEED], device=DEVICE), *given, 1)
+    rows, columns = (Csr(*found[:2], None, found[2]) for found in (csr(adjacency, slots), csr(adjacency.T, slots.T)))
+    out, lse = attention.forward(*qkv, rows, scoring)
+    dq, dk, dv, _, *d_tables = attention.backward(grad, out, lse, *qkv, rows, columns, scoring)
+
+    q, k, v, bias, edges, maps = leaves = [x.cpu().double().requires_grad_() for x in (*qkv, *tables)]
+    keys, values = (x + torch.tensordot(edges[slots], each, 1) for x, each in zip((k, v), maps, strict=True))
+    scores = ((q[:, None] * keys).sum(3) / math.sqrt(head_dim) + bias[slots]).clamp(-3, 3)
+    weights = scores.exp() * adjacency[..., None]
+    weights = (
+        weights / weights.sum(1, keepdim=True).clamp(min=1e-9) * kept(*scores.shape, dropout, SEED) / (1 - dropout)
+    )
+    expected = (weights[..., None] * values).sum(1)
+    expected.backward(grad.cpu().double())
+    bias.grad[0] = edges.grad[0] = 0
+    assert_matches(out, expected, dtype, TOLERANCE[dtype])
+    for gradient, leaf, operand in zip((dq, dk, dv, *d_tables), leaves, (*qkv, *given), strict=True):
+        if operand is not None:
+            assert_matches(gradient, leaf.grad, operand.dtype, TOLERANCE[dtype])
 
 
 def test_hubs_of_more_slots_than_one_merge_step():

@@ -13,13 +13,17 @@ from torch.testing import assert_close
 
 import zoo
 from dgl_gt import dgl
+from dgl_gt._runtime.devices import in_precision
 from dgl_gt.graph import make_graph
 from dgl_gt.inference import infer
 from dgl_gt.inference.budget import row_bytes, whole_bytes
+from dgl_gt.inference.run import Outputs
+from dgl_gt.nn.executor import Blocks, in_blocks
 
 NAMES = zoo.names()
 DIRECTIONS = ["undirected", "forward", "both"]
 CASES = [(name, {}) for name in NAMES] + [("sgt-rpearl", {"hops": 2}), ("sgt", {"hops": 2, "max_neighbors": 5})]
+CASES += [(name, {**options, "edge_feats": 2}) for name, options in CASES]
 every_model = pytest.mark.parametrize(("name", "options"), CASES, ids=lambda case: str(case).strip("{}"))
 every_direction = pytest.mark.parametrize("direction", DIRECTIONS)
 
@@ -32,6 +36,21 @@ def build(name, **options):
     return model
 
 
+def inputs(model, graph, x):
+    """A model's arguments. An edge's features come from its ends', so they follow it into any batch or order."""
+    if not model.edge_feats:
+        return graph, x
+    u, v = graph.edges()
+    return graph, x, x[u, :2] * x[v, 2:4].sign()
+
+
+def blocked(model, graph, x, **options):
+    if not model.edge_feats:
+        return infer(model, graph, x, **options)
+    with in_blocks(Blocks(options["block_rows"] or 2**14)), in_precision(options.get("precision", "float32"), x.device):
+        return Outputs(model(*inputs(model, graph, x)).float(), model.embed(*inputs(model, graph, x)))
+
+
 def close(a, b):
     assert_close(a, b, atol=1e-4, rtol=1e-5)
 
@@ -41,7 +60,7 @@ def test_config_round_trip(name, options, awkward_graph):
     model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
     again = zoo.build(**json.loads(json.dumps(zoo.config(model)))).eval()
     again.load_state_dict(model.state_dict())
-    assert torch.equal(again(graph, x), model(graph, x))
+    assert torch.equal(again(*inputs(model, graph, x)), model(*inputs(model, graph, x)))
 
 
 def test_checkpoints_load_in_a_new_process(tmp_path, awkward_graph):
@@ -61,7 +80,7 @@ save_file({name: zoo.load(f"{name}.safetensors")(graph, given["x"]) for name in 
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     outputs = load_file(tmp_path / "output")
     for name, model in models.items():
-        close(outputs[name], model(graph, x))
+        close(outputs[name], model(*inputs(model, graph, x)))
 
 
 @every_model
@@ -71,7 +90,7 @@ def test_finite_on_degenerate_graphs(name, options, direction, readout):
     model = build(name, direction=direction, readout=readout, **options)
     for graph in (make_graph([], [], 5), make_graph([], [], 1), make_graph([0] * 30, range(1, 31), 31)):
         for training in (True, False):
-            out = model.train(training)(graph, torch.ones(graph.num_nodes(), 5))
+            out = model.train(training)(*inputs(model, graph, torch.ones(graph.num_nodes(), 5)))
             gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
             assert out.shape == (1 if readout else graph.num_nodes(), 3)
             assert all(x.isfinite().all() for x in (out, *gradients))
@@ -90,9 +109,9 @@ def test_same_twice_and_alone_or_in_a_batch(name, options, readout, awkward_grap
     ]
     features = [torch.randn(graph.num_nodes(), 5) for graph in graphs]
     batch = dgl.batch(graphs)
-    together = model(batch, torch.cat(features))
-    assert torch.equal(together, model(batch, torch.cat(features)))
-    close(together, torch.cat([model(graph, x) for graph, x in zip(graphs, features, strict=True)]))
+    together = model(*inputs(model, batch, torch.cat(features)))
+    assert torch.equal(together, model(*inputs(model, batch, torch.cat(features))))
+    close(together, torch.cat([model(*inputs(model, graph, x)) for graph, x in zip(graphs, features, strict=True)]))
 
 
 @every_model
@@ -101,15 +120,15 @@ def test_relabelling_nodes_with_their_keys_relabels_the_output(name, options, di
     model, graph, x = build(name, direction=direction, **options), awkward_graph(), torch.randn(40, 5)
     order = torch.randperm(40)
     relabelled = make_graph(*(order.argsort()[end] for end in graph.edges()), 40, keys=order)
-    close(model(relabelled, x[order]), model(graph, x)[order])
+    close(model(*inputs(model, relabelled, x[order])), model(*inputs(model, graph, x))[order])
 
 
-@every_model
+@pytest.mark.parametrize(("name", "options"), [case for case in CASES if "edge_feats" not in case[1]], ids=str)
 def test_repeats_and_loops_change_nothing_and_the_graph_is_untouched(name, options, awkward_graph):
     model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
     u, v = (torch.cat([end, end[:50], torch.arange(40)]) for end in graph.edges())
     noisy = dgl.graph((u, v))
-    assert torch.equal(model(noisy, x), model(graph, x))
+    assert torch.equal(model(*inputs(model, noisy, x)), model(*inputs(model, graph, x)))
     assert torch.equal(torch.stack(noisy.edges()), torch.stack([u, v]))
     assert not noisy.ndata and not noisy.edata
 
@@ -124,9 +143,9 @@ def test_any_block_size_equals_the_plain_forward_pass(name, options, direction, 
         graph.edata["weight"] = torch.rand(graph.num_edges())
     before = x.clone()
     for rows in (1, 10, None):
-        result = infer(model, graph, x, block_rows=rows, embeddings=True)
-        close(result.outputs, model(graph, x))
-        close(result.embeddings, model.embed(graph, x))
+        result = blocked(model, graph, x, block_rows=rows, embeddings=True)
+        close(result.outputs, model(*inputs(model, graph, x)))
+        close(result.embeddings, model.embed(*inputs(model, graph, x)))
     assert torch.equal(x, before)
 
 
@@ -135,7 +154,7 @@ def test_float32_kernels_match_float64_at_a_size_that_uses_them(name, options, a
     model, graph = build(name, direction="both", **options), awkward_graph(1100, 3000)
     x, results = torch.randn(1100, 5), []
     for dtype in (torch.float32, torch.float64):
-        out = model.to(dtype)(graph, x.to(dtype))
+        out = model.to(dtype)(*inputs(model, graph, x.to(dtype)))
         gradients = torch.autograd.grad(out.square().mean(), list(model.parameters()))
         results.append(torch.cat([part.flatten().double() for part in (out, *gradients)]))
     assert_close(*results, atol=5e-4, rtol=1e-3)
@@ -145,10 +164,10 @@ def test_float32_kernels_match_float64_at_a_size_that_uses_them(name, options, a
 def test_autocast_stays_close_and_trains(name, options, awkward_graph):
     model, graph, x = build(name, **options), awkward_graph(300, 900), torch.randn(300, 5)
     with torch.autocast("cpu", torch.bfloat16):
-        out = model(graph, x)
-    assert (out - model(graph, x)).abs().mean() < 0.03
+        out = model(*inputs(model, graph, x))
+    assert (out - model(*inputs(model, graph, x))).abs().mean() < 0.03
     assert all(g.isfinite().all() for g in torch.autograd.grad(out.float().square().sum(), list(model.parameters())))
-    assert (infer(model, graph, x, precision="bf16", block_rows=100).outputs - out).abs().mean() < 0.03
+    assert (blocked(model, graph, x, precision="bf16", block_rows=100).outputs - out).abs().mean() < 0.03
 
 
 @pytest.mark.parametrize(
@@ -162,7 +181,8 @@ def test_degree_reaches_a_model_without_features(name):
 
 @pytest.mark.filterwarnings("ignore")  # the compiler's own
 @pytest.mark.parametrize(
-    ("name", "options"), [("tagcn", {}), ("sgt-rpearl", {"hops": 2}), ("gt", {}), ("exphormer", {})]
+    ("name", "options"),
+    [("tagcn", {}), ("sgt-rpearl", {"hops": 2}), ("gt", {}), ("exphormer", {}), ("sgt-gnn", {"edge_feats": 2})],
 )
 def test_torch_compile_settles_on_batches_of_changing_size(name, options, awkward_graph):
     model, compilations, counts = build(name, num_layers=1, readout="mean", **options), [], []
@@ -171,7 +191,7 @@ def test_torch_compile_settles_on_batches_of_changing_size(name, options, awkwar
     for step in range(6):
         graph = dgl.batch([awkward_graph(20 + 7 * step + 31 * member) for member in range(2 + step)])
         x = torch.randn(graph.num_nodes(), 5)
-        got, wanted = compiled(graph, x), model(graph, x)
+        got, wanted = compiled(*inputs(model, graph, x)), model(*inputs(model, graph, x))
         close(got, wanted)
         for a, b in zip(*(torch.autograd.grad(y.mean(), list(model.parameters())) for y in (got, wanted)), strict=True):
             close(a, b)
@@ -184,9 +204,9 @@ def test_torch_compile_settles_on_batches_of_changing_size(name, options, awkwar
 @pytest.mark.parametrize("readout", [None, "mean"])
 def test_other_number_types(name, options, readout, awkward_graph):
     model, graph, x = build(name, readout=readout, direction="both", **options), awkward_graph(), torch.randn(40, 5)
-    expected = model(graph, x)
-    assert torch.equal(model(graph, x.double()), expected)
-    out = model.bfloat16()(graph, x.bfloat16())
+    expected = model(*inputs(model, graph, x))
+    assert torch.equal(model(*inputs(model, graph, x.double())), expected)
+    out = model.bfloat16()(*inputs(model, graph, x.bfloat16()))
     assert out.dtype == torch.bfloat16
     assert (out - expected).abs().mean() < 0.05
     assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), list(model.parameters())))
@@ -199,7 +219,7 @@ def test_every_module_with_parameters_is_called_and_can_be_reset(name, options, 
     for module in owners:
         module.register_forward_hook(lambda module, *_: called.add(module))
         assert callable(module.reset_parameters)
-    for run in (model, lambda *inputs: infer(model, *inputs, block_rows=9)):
+    for run in (lambda *x: model(*inputs(model, *x)), lambda *x: blocked(model, *x, block_rows=9)):
         called.clear()
         run(awkward_graph(), torch.randn(40, 5))
         assert called == owners
@@ -218,20 +238,25 @@ def test_prediction_holds_what_whole_width_says(name, options, direction):
     nodes, model = 6000, build(name, direction=direction, **options)
     ring = torch.arange(nodes)
     graph, x = make_graph(ring, ring // 20 * 20 + (ring + 1) % 20, nodes, sizes=[20] * 300), torch.randn(nodes, 5)
-    infer(model, graph, x, block_rows=300)  # derives the patterns, which come on top
+    blocked(model, graph, x, block_rows=300)  # derives the patterns, which come on top
     with torch.profiler.profile(profile_memory=True) as profile:
-        infer(model, graph, x, block_rows=300)
+        blocked(model, graph, x, block_rows=300)
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     peak = max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
-    assert 0.5 * whole_bytes(model, nodes) < peak <= whole_bytes(model, nodes + 300) + 2 * 300 * row_bytes(model)
+    edges = 4 * nodes * model.edge_width
+    assert (
+        0.5 * (whole_bytes(model, nodes) + edges)
+        < peak
+        <= whole_bytes(model, nodes + 300) + edges + 2 * 300 * row_bytes(model)
+    )
 
 
 @every_model
 def test_trains_after_a_pass_in_inference_mode(name, options, awkward_graph):
     model, graph, x = build(name, direction="both", **options), awkward_graph(), torch.randn(40, 5)
     with torch.inference_mode():
-        first = model(graph, x)
-    second = model(graph, x)
+        first = model(*inputs(model, graph, x))
+    second = model(*inputs(model, graph, x))
     second.sum().backward()
     close(second.detach(), first)
 
@@ -243,15 +268,16 @@ def test_pygs_graphs_give_the_same_outputs(name, options, awkward_graph):
 
     model, graphs = build(name, direction="both", readout="sum", **options), [awkward_graph(40), awkward_graph(12, 20)]
     features = [torch.randn(graph.num_nodes(), 5) for graph in graphs]
-    edges = torch.stack(graphs[0].edges())
-    close(model(edges, features[0]), model(graphs[0], features[0]))
+    edges, rest = torch.stack(graphs[0].edges()), inputs(model, graphs[0], features[0])[1:]
+    close(model(edges, *rest), model(graphs[0], *rest))
     edges[1, :30] = 5
-    edited = model(make_graph(*edges.clone(), 40), features[0])
-    close(infer(model, edges, features[0], block_rows=9).outputs, edited)
-    for graph in graphs:
+    edited = model(make_graph(*edges.clone(), 40), *rest)
+    close(model(edges, *rest) if model.edge_feats else infer(model, edges, *rest, block_rows=9).outputs, edited)
+    members = []
+    for graph, x in zip(graphs, features, strict=True):
         graph.edata["weight"] = torch.rand(graph.num_edges())
-    members = [
-        Data(x, torch.stack(g.edges()), edge_weight=g.edata["weight"]) for g, x in zip(graphs, features, strict=True)
-    ]
-    close(model(members[1], features[1]), model(graphs[1], features[1]))
-    close(model(Batch.from_data_list(members), torch.cat(features)), model(dgl.batch(graphs), torch.cat(features)))
+        members.append(
+            Data(x, torch.stack(graph.edges()), *inputs(model, graph, x)[2:], edge_weight=graph.edata["weight"])
+        )
+    for data, graph in ((members[1], graphs[1]), (Batch.from_data_list(members), dgl.batch(graphs))):
+        close(model(data, data.x, data.edge_attr), model(*inputs(model, graph, data.x)))

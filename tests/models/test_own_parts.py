@@ -95,14 +95,15 @@ def test_a_samplers_blocks_get_advice_that_works(awkward_graph):
 
 
 DISTRIBUTED = """
-import sys, torch, zoo
+import itertools, sys, torch, zoo
 from dgl_gt.graph import make_graph
 rank = int(sys.argv[1])
 torch.distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 torch.manual_seed(0)
-inputs = [(make_graph(*torch.randint(n, (2, 4 * n)), n), torch.randn(n, 5)) for n in (30, 45)]
-for name in zoo.names():
-    model = zoo.build(name, in_feats=5, out_feats=3, direction="both").eval()
+given = [(make_graph(*torch.randint(n, (2, 4 * n)), n), torch.randn(n, 5), torch.randn(4 * n, 2)) for n in (30, 45)]
+for name, edge_feats in itertools.product(zoo.names(), (0, 2)):
+    model = zoo.build(name, in_feats=5, out_feats=3, direction="both", edge_feats=edge_feats).eval()
+    inputs = [each if edge_feats else each[:2] for each in given]
     expected = torch.autograd.grad(sum(model(*each).mean() for each in inputs) / 2, list(model.parameters()))
     shared = torch.nn.parallel.DistributedDataParallel(model)
     for _ in range(2):

@@ -31,10 +31,19 @@ class Shared:
     dropout: float = 0.1
     readout: str | None = None
     direction: str = "undirected"
+    edge_feats: int = 0
+    edge_hidden: int = 8
 
     def __post_init__(self) -> None:
         check_counts(in_feats=self.in_feats, hidden=self.hidden, num_layers=self.num_layers)
+        check_counts(least=0, edge_feats=self.edge_feats)
+        check_counts(edge_hidden=self.edge_hidden)
         flows_of(self.direction)
+
+    @property
+    def edges(self) -> int:
+        """The width of the edge features as layers get them."""
+        return self.edge_hidden if self.edge_feats else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,17 +77,17 @@ def _linear(shared: Shared, widths: tuple[int, int]) -> Module:
 
 
 def _convolution(shared: Shared, widths: tuple[int, int]) -> Module:
-    return nn.GraphConv(*widths, shared.direction)
+    return nn.GraphConv(*widths, shared.direction, shared.edges)
 
 
 def _polynomial(shared: Shared, widths: tuple[int, int], *, order: int = 3, aggregation: str = "symmetric") -> Module:
-    return nn.GraphFilter(*widths, order, aggregation, shared.direction)
+    return nn.GraphFilter(*widths, order, aggregation, shared.direction, shared.edges)
 
 
 def _filter_network(shared: Shared, layer: Part, *, residual: bool = False) -> Module:
     layers = [layer(widths) for widths in layer_widths(shared.in_feats, shared.hidden, shared.num_layers)]
     stack = nn.FilterStack(layers, shared.dropout, residual)
-    return nn.FilterNetwork(shared.in_feats, shared.out_feats, stack, shared.readout)
+    return nn.FilterNetwork(shared.in_feats, shared.out_feats, stack, shared.readout, shared.edge_feats)
 
 
 def _dense(shared: Attending) -> Module:
@@ -86,7 +95,7 @@ def _dense(shared: Attending) -> Module:
 
 
 def _sparse(shared: Attending, *, hops: int = 1, max_neighbors: int | None = None) -> Module:
-    return nn.SparseAttention(*shared.heads, hops, shared.direction, max_neighbors, shared.seed)
+    return nn.SparseAttention(*shared.heads, hops, shared.direction, max_neighbors, shared.seed, shared.edges)
 
 
 def _gnn(
@@ -100,7 +109,7 @@ def _gnn(
 ) -> Module:
     check_counts(pe_hidden=pe_hidden, pe_layers=pe_layers)
     filters = pe_hidden, pe_layers, pe_order, pe_aggregation, pe_dropout, shared.direction
-    return nn.GNNEncoding(shared.in_feats, shared.hidden, *filters)
+    return nn.GNNEncoding(shared.in_feats, shared.hidden, *filters, shared.edges)
 
 
 def _rpearl(
@@ -120,15 +129,23 @@ def _rpearl(
     return nn.RPEARL(shared.hidden, *filters, probes, eval_probes, probe_mean, shared.seed)
 
 
+def _edge_input(shared: Attending) -> tuple[int, nn.EdgeSum | None]:
+    edge_sum = nn.EdgeSum(shared.edges, shared.hidden, direction=shared.direction) if shared.edges else None
+    return shared.edge_feats, edge_sum
+
+
 def _transformer(shared: Attending, attention: Part, encoding: Part = lambda: None) -> Module:
     blocks = [nn.TransformerBlock(attention(), shared.ffn_hidden, shared.dropout) for _ in range(shared.num_layers)]
-    return nn.GraphTransformer(shared.in_feats, shared.out_feats, blocks, encoding(), shared.readout)
+    return nn.GraphTransformer(
+        shared.in_feats, shared.out_feats, blocks, encoding(), shared.readout, *_edge_input(shared)
+    )
 
 
 def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
-    pattern = expander_degree, shared.direction, shared.seed
+    pattern = expander_degree, shared.direction, shared.seed, shared.edges
     attention = [nn.ExphormerAttention(*shared.heads, *pattern) for _ in range(shared.num_layers)]
-    return nn.Exphormer(shared.in_feats, shared.out_feats, attention, shared.ffn_hidden, shared.dropout, shared.readout)
+    rest = shared.ffn_hidden, shared.dropout, shared.readout, *_edge_input(shared)
+    return nn.Exphormer(shared.in_feats, shared.out_feats, attention, *rest)
 
 
 def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter") -> Module:
@@ -136,13 +153,15 @@ def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter") -> 
     blocks = [
         nn.HybridBlock(
             hidden,
-            nn.GraphFilter(hidden, hidden, order, aggregation, shared.direction),
-            nn.NeighborAttention(hidden, *heads, shared.direction),
+            nn.GraphFilter(hidden, hidden, order, aggregation, shared.direction, shared.edges),
+            nn.NeighborAttention(hidden, *heads, shared.direction, shared.edges),
             shared.dropout,
         )
         for _ in range(shared.num_layers)
     ]
-    return nn.HybridTransformer(shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout)
+    return nn.HybridTransformer(
+        shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout, shared.edge_feats
+    )
 
 
 def _options_of(part: Part) -> list[inspect.Parameter]:

@@ -75,9 +75,9 @@ def takes_any_option(name: str) -> bool:
 def build(name: str, **given: Any) -> nn.Module:
     """Build a model, such as ``build("sgt-rpearl", in_feats=128, out_feats=5, hops=2)``.
 
-    Every built-in model takes ``in_feats``, ``out_feats``, ``hidden``, ``num_layers``, ``dropout``, ``readout`` and
-    ``direction``. ``zoo.names()`` lists the models, and ``zoo.options(name)`` all options of one, with their defaults.
-    ``docs/models.md`` says what each means.
+    Every built-in model takes ``in_feats``, ``out_feats``, ``hidden``, ``num_layers``, ``dropout``, ``readout``,
+    ``direction`` and ``edge_feats``. ``zoo.names()`` lists the models, and ``zoo.options(name)`` all options of one,
+    with their defaults. ``docs/models.md`` says what each means.
     """
     parameters, given = parameters_of(name), plain(given)
     if name in BUILT_IN and "seed" not in parameters:  # so that a wrapper can hand it to any built-in

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime.jit import split_evenly, thread_count
+
+_ROW_COST = 4  # a row's fixed cost, in pairs
 _HUGE_PAGE = 2**21
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -27,6 +30,11 @@ def matrix(x: Tensor) -> np.ndarray:
     if x.stride(1) != 1 and x.shape[1] > 1:
         x = x.contiguous()
     return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy()
+
+
+def row_bounds(indptr: np.ndarray) -> np.ndarray:
+    """Where each thread's rows of a pattern start and end, so that all have about the same work."""
+    return split_evenly(indptr + np.arange(0, _ROW_COST * len(indptr), _ROW_COST, dtype=np.int64), thread_count())
 
 
 def dropout_constants(dropout: float) -> tuple[int, float]:

@@ -176,6 +176,26 @@ def spread(_, vector, like):
 
 
 @intrinsic
+def fold(_, vector, like):
+    """Cut a vector into pieces as long as ``like``, and add them up."""
+
+    def generate(_, builder, __, args):
+        pieces = [_shuffle(builder, args[0], range(at, at + like.lanes)) for at in range(0, vector.lanes, like.lanes)]
+        while len(pieces) > 1:
+            pieces = [*pieces[2:], builder.fadd(*pieces[:2], flags=_FUSE)]
+        return pieces[0]
+
+    return like(vector, like), generate
+
+
+@intrinsic
+def tile(_, vector, like):
+    """Repeat the whole vector, to the length of ``like``: the reverse of ``fold``."""
+    lanes = [lane % vector.lanes for lane in range(like.lanes)]
+    return like(vector, like), lambda _, builder, __, args: _shuffle(builder, args[0], lanes)
+
+
+@intrinsic
 def first(_, vector):
     """The first lane."""
     return types.float32(vector), lambda _, builder, __, args: builder.extract_element(args[0], _I32(0))

@@ -1,5 +1,7 @@
 """Fused sparse attention, forward and backward, with no tensor of size pairs x width."""
 
+from typing import Any
+
 import torch
 import triton
 from torch import Tensor
@@ -15,52 +17,103 @@ def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tup
 
     Inputs are float32, bfloat16 or float16, and sums float32. Only the first call with a pattern waits for the device.
     """
-    launch = _launch(rows, q)
-    out, partial_out = launch.buffers(q.shape, q.dtype)
-    lse, partial_lse = launch.buffers(q.shape[:2], torch.float32)
-    results = {"out": out, "partial_out": partial_out, "lse": lse, "partial_lse": partial_lse}
-    launch.run(forward_kernel, **_inputs(q, k, v, scoring), kinds=packed(rows.kinds), **results)
-    merge(launch.hubs, out, partial_out, lse, partial_lse)
+    launch, results = _launch(rows, q, scoring), dict[str, Any]()
+    out = _result(launch, results, "out", q.shape, q.dtype)
+    lse = _result(launch, results, "lse", q.shape[:2], torch.float32)
+    mixed = _edge_result(launch, results, "mixed", q, scoring)
+    launch.run(forward_kernel, **_inputs(q, k, v, scoring), **_pair_arrays(rows), **results)
+    merge(launch.hubs, out, results["partial_out"], lse, results["partial_lse"])
+    if mixed is not None and scoring.edge_maps is not None:
+        merge(launch.hubs, mixed, results["partial_mixed"], lse, results["partial_lse"])
+        out += _product("rhf,fhd->rhd", mixed, scoring.edge_maps[1])
     return out, lse
 
 
 def backward(
     grad: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, rows: Csr, columns: Csr, scoring: Scoring
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The gradients of ``q``, ``k``, ``v`` and ``kind_scale`` (empty without kinds). ``columns`` is the transpose."""
+) -> tuple[Tensor, ...]:
+    """The gradients of ``q``, ``k``, ``v`` and ``scoring.learned`` (empty if absent). ``columns`` is the transpose."""
     inputs = _inputs(q, k, v, scoring)
     inputs |= {"grad": grad.contiguous(), "lse": lse.contiguous(), "delta": lse.new_empty(lse.shape)}
-    num_kinds = 0 if scoring.kind_scale is None else len(scoring.kind_scale)
+    inputs["edge_grad"] = _mapped(grad, scoring, 1)
+    dq, *learned = _by_destination(inputs, grad, out, q, rows, scoring)
 
-    launch = _launch(rows, q)
-    dq, partial_dq = launch.buffers(q.shape, q.dtype)
-    partial_d_scale = lse.new_empty((launch.num_batches, num_kinds, *q.shape[1:]))
-    results = {"dq": dq, "partial_dq": partial_dq, "partial_d_scale": partial_d_scale}
-    sizes = {"K": num_kinds, "KINDS": triton.next_power_of_2(max(num_kinds, 1))}
-    launch.run(destination_kernel, **inputs, kinds=packed(rows.kinds), out=out.contiguous(), **results, **sizes)
-    merge(launch.hubs, dq, partial_dq)
-    d_scale = partial_d_scale.sum(0) if num_kinds else lse.new_empty(0)
-    del partial_dq, partial_d_scale, results
-
-    launch = _launch(columns, q)
-    dk, partial_dk = launch.buffers(k.shape, k.dtype)
-    dv, partial_dv = launch.buffers(v.shape, v.dtype)
-    results = {"dk": dk, "partial_dk": partial_dk, "dv": dv, "partial_dv": partial_dv}
-    launch.run(source_kernel, **inputs, kinds=packed(columns.kinds), **results)
-    merge(launch.hubs, dk, partial_dk)
-    merge(launch.hubs, dv, partial_dv)
-    return dq, dk, dv, d_scale
+    launch, results = _launch(columns, q, scoring), dict[str, Any]()
+    dk, dv = (_result(launch, results, name, k.shape, k.dtype) for name in ("dk", "dv"))
+    launch.run(source_kernel, **inputs, **_pair_arrays(columns), **results)
+    merge(launch.hubs, dk, results["partial_dk"])
+    merge(launch.hubs, dv, results["partial_dv"])
+    return dq, dk, dv, *(lse.new_empty(0) if x is None else x for x in learned)
 
 
-def _launch(pattern: Csr, q: Tensor) -> Launch:
-    # Kinds take more registers: a tile of scales, and for their gradient a tile for each kind.
-    return Launch(pattern.indptr, pattern.indices, q.shape[1], q.shape[2], half_tile=pattern.kinds is not None)
+def _by_destination(
+    inputs: dict[str, Any], grad: Tensor, out: Tensor, q: Tensor, rows: Csr, scoring: Scoring
+) -> tuple[Any, ...]:
+    """The gradients of ``q`` and of ``scoring.learned``."""
+    scales, bias, edges, maps = scoring.learned
+    launch, results, num_kinds = _launch(rows, q, scoring), dict[str, Any](), 0 if scales is None else len(scales)
+    dq = _result(launch, results, "dq", q.shape, q.dtype)
+    by_score, by_weight = (_edge_result(launch, results, name, q, scoring) for name in ("by_score", "by_weight"))
+    d_scale = q.new_empty((launch.num_batches, num_kinds, *q.shape[1:]), dtype=torch.float32)
+    d_bias, groups = None if bias is None else torch.zeros_like(bias), q.shape[1] // launch.tile["HEADS"]
+    d_edges = None if edges is None else edges.new_zeros(len(edges), groups, edges.shape[1])
+    results |= {"partial_d_scale": d_scale, "d_bias": d_bias, "partial_d_edges": d_edges}
+    sizes = {"K": num_kinds, "KINDS": triton.next_power_of_2(max(num_kinds, 1)), "shared_slots": scoring.shared_slots}
+    launch.run(destination_kernel, **inputs, **_pair_arrays(rows), out=out.contiguous(), **results, **sizes)
+    merge(launch.hubs, dq, results["partial_dq"])
+    d_maps = None
+    if maps is not None and by_score is not None and by_weight is not None:
+        merge(launch.hubs, by_score, results["partial_by_score"])
+        merge(launch.hubs, by_weight, results["partial_by_weight"])
+        dq += _product("rhf,fhd->rhd", by_score, maps[0])
+        d_maps = torch.stack([_product("rhf,rhd->fhd", *pair) for pair in ((by_score, q), (by_weight, grad))])
+    return dq, d_scale.sum(0) if num_kinds else None, d_bias, None if d_edges is None else d_edges.sum(1), d_maps
+
+
+def _launch(pattern: Csr, q: Tensor, scoring: Scoring) -> Launch:
+    # Kinds take more registers: a tile of scales, and for their gradient a tile for each kind. So do edge features.
+    edge_width = scoring.edge_width
+    half_tile = pattern.kinds is not None or edge_width > 0
+    return Launch(pattern.indptr, pattern.indices, q.shape[1], q.shape[2], half_tile, edge_width)
+
+
+def _result(launch: Launch, results: dict[str, Any], name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """A new output, which is entered in a kernel's ``results`` together with the room for its hubs."""
+    results[name], results[f"partial_{name}"] = launch.buffers(shape, dtype)
+    return results[name]
+
+
+def _edge_result(launch: Launch, results: dict[str, Any], name: str, q: Tensor, scoring: Scoring) -> Tensor | None:
+    """The same for one of shape ``[R, H, F]``, if there are edge features."""
+    if scoring.edges is None:
+        results.update({name: None, f"partial_{name}": None})
+        return None
+    return _result(launch, results, name, (*q.shape[:2], scoring.edge_width), torch.float32)
+
+
+def _product(equation: str, a: Tensor, b: Tensor) -> Tensor:
+    with torch.autocast(a.device.type, enabled=False):
+        return torch.einsum(equation, a.float(), b.float()).contiguous()
+
+
+def _mapped(x: Tensor, scoring: Scoring, which: int) -> Tensor | None:
+    """Each head of ``x`` times the transpose of its map for keys (0) or values (1)."""
+    return None if scoring.edge_maps is None else _product("rhd,fhd->rhf", x, scoring.edge_maps[which])
+
+
+def _pair_arrays(pattern: Csr) -> dict[str, Tensor | None]:
+    return {"kinds": packed(pattern.kinds), "slots": packed(pattern.slots)}
 
 
 def _inputs(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> dict[str, Tensor | float | None]:
     """The arguments that all three kernels take."""
     inputs: dict[str, Tensor | float | None] = {
         "kind_scale": packed(scoring.kind_scale),
+        "bias": packed(scoring.bias),
+        "edges": packed(scoring.edges),
+        "edge_q": _mapped(q, scoring, 0),
+        "F": scoring.edge_width,
+        "EDGE": triton.next_power_of_2(max(scoring.edge_width, 1)),
         "clamp": float(scoring.clamp),
         "seed": scoring.seed if scoring.dropout > 0 else None,
         "threshold": round(scoring.dropout * 2**24),

@@ -17,7 +17,7 @@ _TILE = 1024
 _MAX_LANES = 64
 
 # The decorator of a pass's kernel: one compilation serves graphs of every size.
-row_kernel = triton.jit(do_not_specialize=["num_segments", "threshold"])
+row_kernel = triton.jit(do_not_specialize=["num_segments", "threshold", "shared_slots"])
 
 
 def packed(x: Tensor | None) -> Tensor | None:
@@ -28,14 +28,23 @@ def packed(x: Tensor | None) -> Tensor | None:
 class Launch:
     """One pass over the pattern ``indptr, indices``, for rows of ``num_heads`` heads of width ``head_dim``.
 
-    ``half_tile`` is for a kernel that keeps many tiles in registers.
+    ``half_tile`` is for a kernel that keeps many tiles in registers, and ``edge_width`` for one with tiles that wide.
     """
 
-    def __init__(self, indptr: Tensor, indices: Tensor, num_heads: int, head_dim: int, half_tile: bool = False) -> None:
+    def __init__(
+        self,
+        indptr: Tensor,
+        indices: Tensor,
+        num_heads: int,
+        head_dim: int,
+        half_tile: bool = False,
+        edge_width: int = 0,
+    ) -> None:
         self.segments, self.hubs, self.num_slots = partition(indptr)
         self.indices = indices.contiguous()
         block = triton.next_power_of_2(max(head_dim, 1))
-        lanes = min(max((_TILE // 2 if half_tile else _TILE) // block, 1), _MAX_LANES)
+        widest = triton.next_power_of_2(max(block, edge_width))
+        lanes = min(max((_TILE // 2 if half_tile else _TILE) // widest, 1), _MAX_LANES)
         heads = math.gcd(num_heads, lanes)  # a power of two that divides H, so no lane is spent on padding H
         self.tile = {"H": num_heads, "D": head_dim, "ROWS": lanes // heads, "HEADS": heads, "BLOCK": block}
         self.num_batches = triton.cdiv(len(self.segments), lanes // heads)

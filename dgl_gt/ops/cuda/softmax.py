@@ -28,9 +28,11 @@ def load_scale(
 
 
 @triton.jit
-def score(products: tl.tensor, live: tl.tensor, clamp: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Each lane's clamped score (-inf unless ``live``), and its derivative by any one of the ``products``."""
-    raw = tl.sum(products, 1, keep_dims=True) * D**-0.5
+def score(
+    products: tl.tensor, extra: tl.tensor, live: tl.tensor, clamp: tl.tensor, D: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Each lane's clamped score (-inf unless ``live``), and its derivative by ``extra`` or one of the ``products``."""
+    raw = (tl.sum(products, 1, keep_dims=True) + extra) * D**-0.5
     outside = tl.abs(raw) > clamp  # false for NaN, which so reaches the output
     clamped = tl.where(outside, tl.where(raw > 0, clamp, -clamp), raw)
     return tl.where(live, clamped, float("-inf")), tl.where(outside, 0.0, D**-0.5)
@@ -80,8 +82,11 @@ def dropout_factor(
 
 @triton.jit
 def pair_gradients(
-    logit: tl.tensor, lse: tl.tensor, factor: tl.tensor, grad: tl.tensor, value: tl.tensor, delta: tl.tensor
+    logit: tl.tensor, lse: tl.tensor, factor: tl.tensor, products: tl.tensor, extra: tl.tensor, delta: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """A pair's weight after dropout, and the gradient of its score. ``delta`` is the row's ``grad . out``."""
+    """A pair's weight after dropout, and the gradient of its score.
+
+    ``products`` and ``extra`` add up to its ``grad . value``, and ``delta`` is the row's ``grad . out``.
+    """
     probability = tl.exp(logit - lse)
-    return probability * factor, probability * (factor * tl.sum(grad * value, 1, keep_dims=True) - delta)
+    return probability * factor, probability * (factor * (tl.sum(products, 1, keep_dims=True) + extra) - delta)

@@ -8,9 +8,9 @@ from dgl_gt_datasets.registry import load, names
 from dgl_gt_datasets.tables import TableEncoding
 
 if TYPE_CHECKING:
-    from dgl_gt_datasets.tables import Tables, read_tables
+    from dgl_gt_datasets.tables import Tables, read_molecules, read_tables
 
-__all__ = ["TableEncoding", "Tables", "from_graph", "load", "names", "read_tables"]
+__all__ = ["TableEncoding", "Tables", "from_graph", "load", "names", "read_molecules", "read_tables"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Turning raw arrays into a ``Dataset`` and its parts: edges, features, classes and splits."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt.data.labels import Labels
 from dgl_gt.graph.merge import merge_edges
 from dgl_gt.tasks.metrics import METRICS
+
+HUGE_CELLS = 2**27
 
 
 def check_rows(values: Any, rows: int, what: str) -> None:
@@ -53,22 +56,45 @@ def both_ways(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return symmetrised(*edges.astype(np.int64, copy=False).T)[:2]
 
 
+def text_keys(texts: Iterable[bytes]) -> np.ndarray:
+    """The 8-byte BLAKE2b digest of each text as a little-endian int64. Saved models depend on it."""
+    return np.frombuffer(b"".join([hashlib.blake2b(text, digest_size=8).digest() for text in texts]), "<i8")
+
+
 def constant_features(nodes: int) -> Tensor:
     """The one feature of a graph that has none."""
     return torch.ones(nodes, 1)
 
 
-def dense_features(values: Any, nodes: int) -> Tensor:
+def dense_features(values: Any, rows: int, unit: str = "node") -> Tensor:
     """A dense or SciPy sparse matrix as finite float32 ``[N, F]``. A sparse one is never dense in float64."""
-    check_rows(values, nodes, "nodes")
+    check_rows(values, rows, f"{unit}s")
     with np.errstate(over="ignore"):
         values = values.astype(np.float32, copy=False)
     if scipy.sparse.issparse(values):
         values = values.tocsr().toarray()
     if values.size and not np.isfinite([values.min(), values.max()]).all():
-        node, column = np.argwhere(~np.isfinite(values))[0]
-        raise ValueError(f"features must be finite in float32, but node {node} has {values[node, column]}")
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise ValueError(f"features must be finite in float32, but {unit} {row} has {values[row, column]}")
     return torch.from_numpy(np.require(np.asarray(values), requirements=["C", "W"]))
+
+
+def is_better_sparse(rows: int, width: int, entries: float) -> bool:
+    """Whether a matrix with so many non-zero entries would be huge if dense, and far smaller as a COO tensor."""
+    return rows * width > HUGE_CELLS and 10 * entries < rows * width
+
+
+def sparse_features(values: Any) -> Tensor:
+    """A SciPy sparse matrix as a finite float32 COO tensor."""
+    with np.errstate(over="ignore"):
+        matrix = scipy.sparse.csr_array(values).astype(np.float32)
+    matrix.sum_duplicates()
+    matrix = matrix.tocoo()
+    if len(bad := np.flatnonzero(~np.isfinite(matrix.data))):
+        raise ValueError(f"features must be finite in float32, but node {matrix.row[bad[0]]} has {matrix.data[bad[0]]}")
+    places = torch.from_numpy(np.stack([matrix.row, matrix.col], dtype=np.int64))
+    data = torch.from_numpy(matrix.data)
+    return torch.sparse_coo_tensor(places, data, matrix.shape, is_coalesced=True, check_invariants=False)
 
 
 def one_hot(codes: np.ndarray, widths: Sequence[int] | None = None) -> Tensor:

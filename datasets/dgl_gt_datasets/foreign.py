@@ -11,7 +11,7 @@ from torch import Tensor
 from dgl_gt_datasets.arrays import check_range
 from dgl_gt_datasets.parts import Part
 
-PYG_NAMES = {"x": "feat", "y": "label", "edge_weight": "weight"}
+PYG_NAMES = {"x": "feat", "y": "label", "edge_weight": "weight", "edge_attr": "feat"}
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
@@ -21,18 +21,13 @@ def is_instance(value: Any, module: str, *names: str) -> bool:
 
 def foreign_part(graph: Any) -> Part | None:
     """What a PyG or networkx graph holds, or None for any other type."""
-    if is_instance(graph, "torch_geometric.data", "HeteroData"):
-        raise ValueError(
-            f"the graph has the node types {graph.node_types}, but only one is supported. Merge them with "
-            "data.to_homogeneous()."
-        )
     if is_instance(graph, "torch_geometric.data", "Data"):
         return _from_pyg(graph)
     return _from_networkx(graph) if is_instance(graph, "networkx", "Graph") else None
 
 
 def _from_pyg(data: Any) -> Part:
-    """``x``, ``y`` and ``edge_weight`` take DGL's names. An attribute's length tells whose it is."""
+    """``x``, ``y``, ``edge_attr`` and ``edge_weight`` take DGL's names. An attribute's length tells whose it is."""
     if data.edge_index is None and ("adj_t" in data or "adj" in data):
         raise ValueError("the graph has a sparse adjacency but no edge_index. Load it without ToSparseTensor.")
     sizes = data.ptr.diff().tolist() if "ptr" in data else [data.num_nodes or 0]
@@ -53,7 +48,7 @@ def _from_pyg(data: Any) -> Part:
             part.edata[name] = value
         elif rows == sum(sizes):
             part.ndata[name] = value
-        elif key in ("x", "edge_weight"):
+        elif key in ("x", "edge_weight", "edge_attr"):
             raise ValueError(f"the graph has {sum(sizes)} nodes and {len(edges)} edges, but {key} has {rows} rows.")
         if rows == len(sizes) or (len(sizes) == 1 and rows != sum(sizes)):
             part.gdata[name] = value if rows == len(sizes) else [value.tolist() if isinstance(value, Tensor) else value]
@@ -69,6 +64,8 @@ def _from_networkx(graph: Any) -> Part:
     ndata, edata = _attributes([data for _, data in graph.nodes(data=True)]), _attributes([e[2] for e in edges])
     if "x" in ndata and "feat" not in ndata and getattr(ndata["x"], "ndim", 0) == 2:  # as PyG's to_networkx writes it
         ndata["feat"] = ndata.pop("x")
+    if "edge_attr" in edata and "feat" not in edata:
+        edata["feat"] = edata.pop("edge_attr")
     if not any("weight" in data for _, _, data in graph.edges(data=True)):
         edata.pop("weight", None)
     ends = np.array([edge[:2] for edge in edges], np.int64).reshape(-1, 2)

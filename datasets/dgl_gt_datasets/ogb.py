@@ -1,6 +1,6 @@
 """Open Graph Benchmark sets: ogbn-arxiv, the paper graph of ogbn-mag, and the molecules.
 
-Addresses, tasks, metrics and atom categories come from the ``ogb`` package. Its readers are not called: they print,
+Addresses, tasks, metrics and categories come from the ``ogb`` package. Its readers are not called: they print,
 always read the features, and take files of different lengths without complaint.
 """
 
@@ -20,7 +20,6 @@ from dgl_gt.data.dataset import Metric
 from dgl_gt.data.labels import Labels, amounts_of, columns_of
 from dgl_gt.graph.build import make_graph
 from dgl_gt_datasets.arrays import (
-    both_ways,
     check_range,
     check_rows,
     checked_split,
@@ -29,6 +28,7 @@ from dgl_gt_datasets.arrays import (
     dense_features,
     one_hot,
 )
+from dgl_gt_datasets.chemistry import atom_widths, bond_widths, molecule_graph
 from dgl_gt_datasets.downloads import Remote, fetch, locate
 from dgl_gt_datasets.reading import Bundle, check_zip, parse_numbers, reading
 
@@ -107,7 +107,7 @@ def load_papers(name: str, root: Path, features: bool) -> Dataset:
 
 
 def load_molecules(name: str, root: Path, features: bool) -> Dataset:
-    """An ``ogbg-mol*`` set, with the nine atom categories one-hot. Bond features are not read."""
+    """An ``ogbg-mol*`` set, with the nine atom categories and the three bond categories one-hot."""
     files, facts = open_set(name, root), metadata()[name]
     sizes = _counts(files, "raw/num-node-list.csv.gz", most=_MOST_ATOMS)
     counts, nodes = _counts(files, "raw/num-edge-list.csv.gz", len(sizes)), int(sizes.sum())
@@ -117,10 +117,14 @@ def load_molecules(name: str, root: Path, features: bool) -> Dataset:
         if (outside := ((edges < 0) | (edges >= np.repeat(sizes, counts)[:, None])).any(1)).any():
             raise ValueError(f"row {outside.argmax() + 1} has {edges[outside][0].tolist()}, outside its molecule")
     edges += np.repeat(sizes.cumsum() - sizes, counts)[:, None]
-    graph = make_graph(*both_ways(edges, nodes), nodes, sizes=sizes)
-    x = _atom_features(files, nodes) if features else None
-    labels = _molecule_labels(files, facts, len(sizes))
-    return dataset_of(labels, name, graph, x, level="graph", directed=False, **_benchmark(files, facts, len(sizes)))
+    graph, origins = molecule_graph(edges, sizes)
+    x = _one_hot(files, _feature_file(files, "raw"), atom_widths(), nodes, "nodes") if features else None
+    fields = _benchmark(files, facts, len(sizes))
+    if features and (bonds := "raw/edge-feat.csv.gz") in files:
+        fields["edge_features"] = _one_hot(files, bonds, bond_widths(), len(edges), "edges")[origins]
+    return dataset_of(
+        _molecule_labels(files, facts, len(sizes)), name, graph, x, level="graph", directed=False, **fields
+    )
 
 
 def _counts(files: Bundle, name: str, graphs: int | None = None, most: int = 2**40) -> np.ndarray:
@@ -144,14 +148,10 @@ def _feature_file(files: Bundle, folder: str) -> str:
     return name
 
 
-def _atom_features(files: Bundle, nodes: int) -> Tensor:
-    with without_version_check():
-        from ogb.utils.features import get_atom_feature_dims
-
-    widths = get_atom_feature_dims()
-    with files.open(_feature_file(files, "raw")) as text:
+def _one_hot(files: Bundle, name: str, widths: list[int], rows: int, what: str) -> Tensor:
+    with files.open(name) as text:
         codes = parse_numbers(text, np.int64, len(widths))
-        check_rows(codes, nodes, "nodes")
+        check_rows(codes, rows, what)
         return one_hot(codes, widths)
 
 

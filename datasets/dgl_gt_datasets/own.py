@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -16,9 +16,19 @@ from dgl_gt.data.dataset import Level, Metric, Task
 from dgl_gt.data.labels import LabelColumn, Labels, classes_of, columns_of, encode_labels, spellings
 from dgl_gt.graph.build import graph_sizes, owners_of
 from dgl_gt.tasks.metrics import default_metric
-from dgl_gt_datasets.arrays import check_range, checked_split, dataset_of, dense_features, is_symmetric
-from dgl_gt_datasets.foreign import PYG_NAMES, foreign_part, is_instance
-from dgl_gt_datasets.parts import Part, join, on_host, part_of
+from dgl_gt_datasets.arrays import check_range, checked_split, dataset_of, is_symmetric
+from dgl_gt_datasets.attributes import (
+    attach_edge_features,
+    attach_times,
+    attribute_names,
+    matrices_of,
+    node_features,
+    stored_key,
+    take,
+)
+from dgl_gt_datasets.foreign import foreign_part, is_instance
+from dgl_gt_datasets.hetero import is_heterogeneous, typed_part
+from dgl_gt_datasets.parts import FEATURES, TIMES, TYPES, Part, join, on_host, part_of
 
 _MASKS = [re.compile(rf"(?i)({part})_?masks?") for part in ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")]
 
@@ -28,7 +38,10 @@ def from_graph(
     labels: Any = None,
     features: Any = None,
     *,
-    task: Task | None = None,
+    edge_features: Any = None,
+    node_times: Any = None,
+    edge_times: Any = None,
+    task: Task | Literal["links"] | None = None,
     metric: Metric | None = None,
     class_names: Sequence[str] = (),
     unlabelled: Any = (),
@@ -43,12 +56,15 @@ def from_graph(
     Args:
         graph: a ``DGLGraph``; PyG's ``Data`` or ``Batch``; a networkx graph; a SciPy sparse matrix, whose entry
             ``[u, v]`` weighs the edge ``u -> v``; an edge array ``[E, 2]`` or ``[2, E]``; a tuple
-            ``(sources, targets)``; or a list of these or a PyG data set.
+            ``(sources, targets)``; or a list of these or a PyG data set. Or one DGL heterograph or PyG ``HeteroData``,
+            whose labels, features and times are attributes' names or dicts by type.
         labels: a row a node or a row a graph, or the name of such an attribute: by default ``label``, or PyG's ``y``.
             None, NaN and ``""`` are unlabelled.
         features: dense or sparse ``[N, F]``, a list with one matrix a graph, or the names of node attributes. By
-            default ``feat`` or PyG's ``x``, or else one constant feature.
-        task: needed only where the labels leave it open.
+            default ``feat`` or PyG's ``x``, or else one constant feature. False leaves out the edges' too.
+        edge_features: likewise, with a row a given edge. By default ``feat`` or PyG's ``edge_attr``, or else none.
+        node_times, edge_times: numbers or dates, or an attribute's name. With either, the default split is by time.
+        task: needed only where the labels leave it open. ``"links"`` predicts edges, and needs no labels.
         class_names: the classes in order, which numbers then index, or a name for each label column.
         unlabelled, as_class: label values that mean "no label", and those that are classes though they may seem not.
         directed: by default, true unless every edge is also stored the other way with the same weight. False stores
@@ -63,65 +79,66 @@ def from_graph(
         graph = graph[0] if len(graph) == 1 else list(graph)
     is_list = _is_list_of_graphs(graph)
     graphs, labels = list(graph) if is_list else [graph], on_host(labels)
-    attributes = _attribute_names(features)
-    matrices = [] if attributes else _feature_matrices(features, len(graphs) if is_list else None)
-    known_sizes: list[int | None] = [num_nodes] * len(graphs)
-    if num_nodes is None and len(matrices) == len(graphs):
-        known_sizes = [matrix.shape[0] for matrix in matrices]
-    elif num_nodes is None and level != "graph" and not is_list and np.ndim(labels):
-        known_sizes = [len(labels)]
-    parts = [foreign_part(each) or part_of(each, size) for each, size in zip(graphs, known_sizes, strict=True)]
+    edge_features = False if features is False and edge_features is None else edge_features
+    if any(map(is_heterogeneous, graphs)):
+        if is_list:
+            raise ValueError("a list of graphs with several types is not supported. Merge each with to_homogeneous.")
+        of_nodes = {"label": labels, "feat": features, TIMES: node_times}
+        parts, matrices = [typed_part(graph, of_nodes, {"feat": edge_features, TIMES: edge_times})], []
+        labels, features, edge_features = None, *(False if x is False else None for x in (features, edge_features))
+        node_times, edge_times = (None if each is None else TIMES for each in (node_times, edge_times))
+    else:
+        matrices = [] if attribute_names(features) else matrices_of(features, len(graphs) if is_list else None)
+        known_sizes: list[int | None] = [num_nodes] * len(graphs)
+        if num_nodes is None and len(matrices) == len(graphs):
+            known_sizes = [matrix.shape[0] for matrix in matrices]
+        elif num_nodes is None and level != "graph" and not is_list and np.ndim(labels):
+            known_sizes = [len(labels)]
+        parts = [foreign_part(each) or part_of(each, size) for each, size in zip(graphs, known_sizes, strict=True)]
 
     usual: Level = "graph" if is_list or len(parts[0].sizes) > 1 else "node"
-    if labels is None or isinstance(labels, str):
-        labels, level = _stored_labels(parts, labels or "label", level, usual)
-    columns = [column.without(unlabelled) for column in columns_of(labels)]
-    encoded = _encode(columns, task, tuple(class_names), spellings(as_class))
-    if attributes or (features is None and any("feat" in part.ndata for part in parts)):
-        blocks = [_feature_matrices(_take(parts, key), len(parts)) for key in attributes or ["feat"]]
-        matrices = [each[0] if len(each) == 1 else np.hstack(each) for each in zip(*blocks, strict=True)]
+    if task == "links":
+        if isinstance(labels, str):
+            take(parts, labels)
+        rows = sum(len(part.sizes) if usual == "graph" else part.sizes[0] for part in parts)
+        encoded, level = Labels(torch.full((rows,), -1), "binary", 2), usual
+    else:
+        if labels is None or isinstance(labels, str):
+            labels, level = _stored_labels(parts, labels or "label", level, usual)
+        columns = [column.without(unlabelled) for column in columns_of(labels)]
+        encoded = _encode(columns, task, tuple(class_names), spellings(as_class))
+    x = node_features(parts, features, matrices)
+    attach_edge_features(parts, edge_features, len(graphs) if is_list else None)
+    attach_times(parts, node_times, "node")
+    attach_times(parts, edge_times, "edge")
     keys = {key for part in parts for key in part.ndata if any(pattern.fullmatch(key) for pattern in _MASKS)}
-    masks = {key: np.nan_to_num(np.concatenate(_take(parts, key)).astype(np.float32)) for key in sorted(keys)}
+    masks = {key: np.nan_to_num(np.concatenate(take(parts, key)).astype(np.float32)) for key in sorted(keys)}
 
     joined = join(parts, add_reverses=directed is False)
+    fields = {
+        **{"edge_features": joined.edata.pop(FEATURES, None), "edge_times": joined.edata.pop(TIMES, None)},
+        **{"node_times": joined.ndata.pop(TIMES, None), "node_types": joined.ndata.pop(TYPES, None)},
+        "type_names": parts[0].type_names,
+    }
     for key, values in list(joined.ndata.items()):
         if key in ("label", "labels", dgl.NID) or (key != "key" and _is_copy(values, labels)):
             del joined.ndata[key]
-    x = _join_features(matrices, [sum(part.sizes) for part in parts]) if matrices else None
     directed = not is_symmetric(joined) if directed is None else directed
-    metric = metric or default_metric(encoded.task, encoded.values)
-    data = dataset_of(encoded, name, joined, x, directed=directed, level=level or usual, metric=metric)
+    chosen = metric or ("roc-auc" if task == "links" else default_metric(encoded.task, encoded.values))
+    data = dataset_of(encoded, name, joined, x, directed=directed, level=level or usual, metric=chosen, **fields)
+    if task == "links":
+        return replace(data.for_links(), metric=chosen)
     return replace(data, splits=_mask_splits(masks, data))
-
-
-def _attribute_names(features: Any) -> list[str]:
-    names = [features] if isinstance(features, str) else features
-    return list(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else []
-
-
-def _stored_key(part: Part, name: str) -> str:
-    """An attribute's name in a part, where PyG's x and y have DGL's names."""
-    return name if name in part.ndata or name in part.gdata else PYG_NAMES.get(name, name)
-
-
-def _take(parts: list[Part], name: str) -> list[Any]:
-    """A node attribute of every graph, which then loses it."""
-    if lacking := [part for part in parts if _stored_key(part, name) not in part.ndata]:
-        raise ValueError(
-            f"{len(lacking)} of the {len(parts)} graphs lack the node attribute {name!r}; the first has "
-            f"{sorted(lacking[0].ndata)}. For columns of text, use read_tables."
-        )
-    return [on_host(part.ndata.pop(_stored_key(part, name))) for part in parts]
 
 
 def _stored_labels(parts: list[Part], name: str, level: Level | None, usual: Level) -> tuple[Any, Level]:
     """The labels in an attribute, and whether they are those of the nodes or of whole graphs."""
-    of_nodes = all(_stored_key(part, name) in part.ndata for part in parts)
-    of_graphs = all(_stored_key(part, name) in part.gdata for part in parts)
+    of_nodes = all(stored_key(part, name) in part.ndata for part in parts)
+    of_graphs = all(stored_key(part, name) in part.gdata for part in parts)
     if of_graphs and level != "node" and not (of_nodes and usual == "node"):
-        found, level = [on_host(part.gdata[_stored_key(part, name)]) for part in parts], "graph"
+        found, level = [on_host(part.gdata[stored_key(part, name)]) for part in parts], "graph"
     elif of_nodes and level != "graph":
-        found, level = _take(parts, name), "node"
+        found, level = take(parts, name), "node"
     else:
         raise ValueError(
             f"labels are missing: not every graph has the attribute {name!r} with a row a {level or usual}. Pass "
@@ -154,32 +171,9 @@ def _is_list_of_graphs(graph: Any) -> bool:
     if not isinstance(graph, list | tuple) or not graph:
         return False
     first = graph[0]
-    is_object = isinstance(first, DGLGraph) or scipy.sparse.issparse(first) or foreign_part(first) is not None
+    is_object = isinstance(first, DGLGraph) or scipy.sparse.issparse(first) or is_heterogeneous(first)
+    is_object = is_object or foreign_part(first) is not None
     return is_object or np.ndim(on_host(first)) == 2
-
-
-def _feature_matrices(features: Any, graphs: int | None) -> list[Any]:
-    """No matrix, one for all nodes, or one for each of a list's ``graphs``."""
-    is_each = isinstance(features, list | tuple) and len(features) == graphs
-    given = [] if features is None else features if is_each else [features]
-    matrices = [each if scipy.sparse.issparse(each) else np.asarray(on_host(each)) for each in given]
-    for matrix in matrices:
-        if matrix.ndim not in (1, 2):
-            raise ValueError(f"features must be [N, F] or [N], got {list(matrix.shape)}. Flatten each node's values.")
-    return [matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix for matrix in matrices]
-
-
-def _join_features(matrices: list[Any], rows: list[int]) -> Tensor:
-    if len(widths := {matrix.shape[1] for matrix in matrices}) > 1:
-        raise ValueError(f"every graph's features must have one width, got {sorted(widths)}.")
-    rows = rows if len(matrices) > 1 else [sum(rows)]
-    try:
-        blocks = [dense_features(matrix, count) for matrix, count in zip(matrices, rows, strict=True)]
-    except (ValueError, TypeError) as error:
-        raise ValueError(
-            f"cannot use the features: {error}. Pass finite numbers, a row a node; read_tables encodes text and gaps."
-        ) from error
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
 
 
 def _mask_splits(given: dict[str, np.ndarray], data: Dataset) -> tuple[Split, ...]:

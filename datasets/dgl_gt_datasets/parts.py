@@ -13,6 +13,9 @@ from dgl_gt import DGLGraph
 from dgl_gt.graph.build import check_weights, graph_sizes, make_graph, node_keys
 from dgl_gt_datasets.arrays import check_range, symmetrised
 
+# Entries of a part's data that become fields of the data set.
+FEATURES, TIMES, TYPES = "_features", "_times", "_types"
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -23,6 +26,7 @@ class Part:
     ndata: dict[str, Any] = field(default_factory=dict)
     edata: dict[str, Any] = field(default_factory=dict)
     gdata: dict[str, Any] = field(default_factory=dict)
+    type_names: tuple[str, ...] = ()
 
 
 def on_host(values: Any) -> Any:
@@ -36,11 +40,6 @@ def on_host(values: Any) -> Any:
 def part_of(graph: Any, num_nodes: int | None) -> Part:
     """A graph of any supported type. ``num_nodes`` is for edge arrays, which do not tell it."""
     if isinstance(graph, DGLGraph):
-        if not graph.is_homogeneous:
-            raise ValueError(
-                f"the graph has the node types {graph.ntypes} and edge types {graph.etypes}, but only one of each is "
-                "supported. Pick one relation, or merge them with dgl.to_homogeneous."
-            )
         ndata, edata = ({key: x.detach().cpu() for key, x in data.items()} for data in (graph.ndata, graph.edata))
         ndata |= {"key": node_keys(graph)} if "key" in ndata else {}
         return Part(torch.stack(graph.edges(), dim=1).long().cpu().numpy(), graph_sizes(graph).tolist(), ndata, edata)

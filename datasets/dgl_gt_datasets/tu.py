@@ -33,7 +33,7 @@ def local_sets(root: Path) -> list[str]:
 
 
 def load_tu(stem: str, name: str, root: Path, features: bool) -> Dataset:
-    """Load ``tu/STEM/`` or ``tu/STEM.zip``. Edge rows are kept as stored; edge labels and attributes are not read."""
+    """Load ``tu/STEM/`` or ``tu/STEM.zip``. Edge rows are kept as stored."""
     if not re.fullmatch(r"\w[\w. -]*", stem):
         raise ValueError(f"{stem!r} is not the name of a TU set. Spell it as the collection does: 'tu:PTC_MR'.")
     files = _find(stem, root)
@@ -52,13 +52,15 @@ def load_tu(stem: str, name: str, root: Path, features: bool) -> Dataset:
         if len(crossing := np.flatnonzero(owners[edges[:, 0]] != owners[edges[:, 1]])):
             row = crossing[0]
             raise ValueError(f"the edge in row {row + 1} joins two graphs, {owners[edges[row]].tolist()}")
+    by_graph = owners[edges[:, 0]].argsort(kind="stable")
     if order is not None:
         edges = order.argsort()[edges]
-    graph = make_graph(edges[:, 0], edges[:, 1], nodes, sizes=np.bincount(owners - 1, minlength=len(labels.values)))
-    x = _features(files, stem, nodes) if features else None
-    if x is not None and order is not None:
-        x = x[order]
-    return dataset_of(labels, name, graph, x, level="graph", directed=not is_symmetric(graph), citation=CITATION)
+    source, target = edges[by_graph].T
+    graph = make_graph(source, target, nodes, sizes=np.bincount(owners - 1, minlength=len(labels.values)))
+    x, e = (_features(files, stem, *each) if features else None for each in (("node", nodes), ("edge", len(edges))))
+    x, e = x if x is None or order is None else x[order], e if e is None else e[by_graph]
+    directed = not is_symmetric(graph)
+    return dataset_of(labels, name, graph, x, level="graph", directed=directed, citation=CITATION, edge_features=e)
 
 
 def _find(stem: str, root: Path) -> Bundle:
@@ -86,15 +88,15 @@ def _labels(files: Bundle, stem: str) -> Labels:
         return encode_labels(columns_of(values), "multilabel" if values.shape[1] > 1 else "multiclass", as_class=["-1"])
 
 
-def _features(files: Bundle, stem: str, nodes: int) -> Tensor | None:
-    """The nodes' attributes, then each column of their labels one-hot."""
+def _features(files: Bundle, stem: str, unit: str, rows: int) -> Tensor | None:
+    """The attributes of each node or edge, then each column of its labels one-hot."""
     blocks = []
-    if (name := f"{stem}_node_attributes.txt") in files:
+    if rows and (name := f"{stem}_{unit}_attributes.txt") in files:
         with files.open(name) as text:
-            blocks.append(dense_features(parse_numbers(text, np.float32), nodes))
-    if (name := f"{stem}_node_labels.txt") in files:
+            blocks.append(dense_features(parse_numbers(text, np.float32), rows, unit))
+    if rows and (name := f"{stem}_{unit}_labels.txt") in files:
         with files.open(name) as text:
             codes = parse_numbers(text, np.int64)
-            check_rows(codes, nodes, "nodes")
+            check_rows(codes, rows, f"{unit}s")
             blocks.append(one_hot(codes))
     return torch.cat(blocks, dim=1) if blocks else None

@@ -22,7 +22,8 @@ def test_pyg_data_with_as_many_edges_as_nodes(edges_of):
     for data in (from_graph(given), from_graph(given, "y", "x")):
         assert (data.level, data.labels.tolist(), edges_of(data)) == ("node", [1, 0, 1], [(0, 1), (1, 2), (2, 0)])
         assert torch.equal(data.features, torch.eye(3)) and data.splits[0].train.tolist() == [1]
-        assert (set(data.graph.ndata), set(data.graph.edata)) == ({"pos"}, {"weight", "edge_attr"})
+        assert (set(data.graph.ndata), set(data.graph.edata)) == ({"pos"}, {"weight"})
+        assert torch.equal(data.edge_features, torch.eye(3))
         assert data.graph.edata["weight"].tolist() == [1, 2, 3]
     assert given.y is not None
 
@@ -81,7 +82,7 @@ def test_networkx_graphs_with_a_label_each():
 @pytest.mark.parametrize(
     ("graph", "labels", "message"),
     [
-        (HeteroData(), None, "to_homogeneous"),
+        ([HeteroData()], None, "to_homogeneous"),
         (Data(x=torch.eye(2), edge_index=CYCLE), [0, 1], "from 0 to 1, but row 2 has 2"),
         (Data(x=torch.eye(3), adj_t=torch.eye(3)), [0, 1, 1], "no edge_index"),
         (nx.karate_club_graph(), "clbu", "attribute 'clbu'.*'club'"),

@@ -7,7 +7,7 @@ from dgl_gt._runtime.dgl_import import without_version_check
 
 with without_version_check():
     from ogb.io.read_graph_raw import read_csv_graph_raw
-    from ogb.utils.features import get_atom_feature_dims
+    from ogb.utils.features import get_atom_feature_dims, get_bond_feature_dims
 
 
 @pytest.mark.parametrize("place", ["ogbn_arxiv", "arxiv.zip"])
@@ -68,6 +68,9 @@ def test_molecules_match_the_ogb_reader(real_root, edges_of, name):
     atoms = np.vstack([graph["node_feat"] for graph in graphs])
     one_hot = [np.eye(width)[column] for column, width in zip(atoms.T, get_atom_feature_dims(), strict=True)]
     np.testing.assert_array_equal(data.features, np.hstack(one_hot))
+    bonds = np.vstack([graph["edge_feat"] for graph in graphs])[np.lexsort(edges[::-1])]
+    one_hot = [np.eye(width)[column] for column, width in zip(bonds.T, get_bond_feature_dims(), strict=True)]
+    np.testing.assert_array_equal(data.edge_features, np.hstack(one_hot))
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ def test_narrow_ids_whose_products_pass_32_bits(edges_of):
     assert edges_of(from_graph(edges, labels, directed=False)) == expected
 
 
+@pytest.mark.needs_dgl
 def test_the_callers_graph_can_still_lose_nodes():
     graph = dgl.graph((SOURCE, TARGET), num_nodes=4)
     from_graph(graph, LABELS)
@@ -189,8 +190,3 @@ def test_a_users_own_data_stays_with_its_nodes_and_edges_but_labels_and_masks_do
     assert ends.tolist() == [[0, 1], [1, 0], [1, 2], [2, 1], [11, 10], [10, 11]]
     assert joined.edata["ends"].tolist() == [[0, 1], [0, 1], [1, 2], [2, 1], [11, 10], [11, 10]]
     assert len(graphs[0].ndata) == 4
-
-
-def test_a_heterogeneous_graph_gets_advice():
-    with pytest.raises(ValueError, match="to_homogeneous"):
-        from_graph(dgl.heterograph({("user", "buys", "item"): ([0], [0])}), LABELS)

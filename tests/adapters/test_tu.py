@@ -17,6 +17,14 @@ def test_isolated_ends_empty_graphs_and_repeated_rows(tmp_path, write, tu_files,
     assert data.features[:4].tolist() == [[0.5, 1, 0, 1, 0], [1.5, 0, 1, 1, 0], [-2, 1, 0, 0, 1], [1000, 0, 1, 0, 1]]
 
 
+def test_edge_features_follow_their_edges_into_their_graphs(tmp_path, write, tu_files):
+    edges = {"Toy_A.txt": "4, 5\n2, 3\n", "Toy_edge_labels.txt": "7\n3\n", "Toy_edge_attributes.txt": "4.5\n2.5\n"}
+    write(tmp_path / "tu/Toy", tu_files | edges)
+    data = datasets.load("toy", tmp_path)
+    assert (data.graph.edges()[0].tolist(), data.edge_features.tolist()) == ([1, 3], [[2.5, 1, 0], [4.5, 0, 1]])
+    assert datasets.load("toy", tmp_path, features=False).edge_features is None
+
+
 def test_without_features_their_files_are_not_read(tmp_path, write, tu_files):
     write(tmp_path / "tu/Toy", tu_files | {"Toy_node_labels.txt": "junk", "Toy_node_attributes.txt": "junk"})
     assert torch.equal(datasets.load("toy", tmp_path, features=False).features, torch.ones(6, 1))

@@ -1,5 +1,6 @@
 """Writing predictions."""
 
+import contextlib
 import csv
 import gzip
 
@@ -86,3 +87,12 @@ def test_bad_paths_and_columns(save, tmp_path):
         write_predictions(tmp_path / "p.csv", {"a": np.zeros(2), "b": np.zeros(3)})
     with pytest.raises(ValueError, match="more than one column named 'e_0'"):
         write_predictions(tmp_path / "p.csv", {"e_0": np.zeros(7), "e": VECTORS})
+
+
+@pytest.mark.parametrize(
+    ("names", "is_ours"),
+    [("source,target,score,source_type,target_type", True), ("id,kind,effect,amount", True), ("id,kind,age", False)],
+)
+def test_links_and_explanations_are_replaced_unasked(save, names, is_ours):
+    with contextlib.nullcontext() if is_ours else pytest.raises(FileExistsError):
+        assert write_predictions(save(names + "\n"), COLUMNS)

@@ -1,7 +1,9 @@
 """The options that name the data of a command or a sweep."""
 
 import contextlib
+import inspect
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DataOptions:
-    """Which data a command runs on: a data set by name, or tables."""
+    """Which data a command runs on: a data set by name, tables, or molecules."""
 
     dataset: Annotated[str | None, Option(help="A data set's name; see `dgl-gt list`.")] = None
     root: Annotated[Path | None, Option(help="The data folder; by default $DGL_GT_DATA, then the cache.")] = None
@@ -25,6 +27,9 @@ class DataOptions:
     no_features: Annotated[bool, Option("--no-features", help="Give every node one constant feature.")] = False
     nodes: Annotated[Path | None, Option(help="A node table: delimited text or Parquet.")] = None
     edges: Annotated[Path | None, Option(help="An edge table.")] = None
+    molecules: Annotated[Path | None, Option(help="A table with a molecule a row, as SMILES.")] = None
+    smiles: Annotated[str | None, Option(help="Its SMILES column (default smiles).")] = None
+    bad_smiles: Annotated[str | None, Option(help="For a SMILES that cannot be read: error or drop.")] = None
     label: Annotated[list[str] | None, Option(help="The label column (default label). Repeatable.")] = None
     id: Annotated[str | None, Option(help="The node id column (default id).")] = None
     source: Annotated[str | None, Option(help="The edges' source column (default source, or the first).")] = None
@@ -32,7 +37,7 @@ class DataOptions:
     weight: Annotated[str | None, Option(help="The edge weight column (default weight, if present).")] = None
     split_column: Annotated[str | None, Option(help="The train/val/test column (default split, if present).")] = None
     graph_id: Annotated[str | None, Option(help="The graph id column, for a prediction a graph.")] = None
-    task: Annotated[str | None, Option(help="binary, multiclass, multilabel or regression.")] = None
+    task: Annotated[str | None, Option(help="binary, multiclass, multilabel, regression or links.")] = None
     metric: Annotated[
         str | None, Option(help="accuracy, balanced-accuracy, macro-f1, roc-auc, average-precision, rmse or mae.")
     ] = None
@@ -54,26 +59,62 @@ class DataOptions:
     def load(self, trained: "Pipeline | None" = None, labels: bool = True) -> "Source":
         """Read the data; for a ``trained`` pipeline, as its own was read."""
         options = {name: value for name, value in vars(self).items() if value is not None}
-        features = not (options.pop("no_features") or (trained is not None and trained.description.featureless))
-        by_name = {name: options.pop(name) for name in ("dataset", "root", "dataset_option") if name in options}
-        if (self.dataset is None) == (self.edges is None):
-            raise ValueError("name the data: either --dataset NAME, or --edges FILE with an optional --nodes FILE.")
-        if stray := options if self.dataset else by_name:
-            chosen = "--dataset" if self.dataset else "tables"
-            raise ValueError(f"--{next(iter(stray)).replace('_', '-')} does not go with {chosen}.")
-        if trained is not None and (self.task or self.metric):
-            raise ValueError("--task and --metric are set in training. A saved model keeps its own.")
+        no_features = options.pop("no_features")
+        if sum(name in options for name in ("dataset", "edges", "molecules")) != 1:
+            raise ValueError(
+                "name the data: either --dataset NAME, --edges FILE with an optional --nodes FILE, or --molecules FILE."
+            )
+        if trained is not None:
+            links = trained.description.level == "link"
+            if self.metric or options.pop("task", None) not in (None, "links" if links else None):
+                raise ValueError("--task and --metric are set in training. A saved model keeps its own.")
+            options |= {"task": "links"} if links else {}
+        features = not no_features and (trained is None or _reads_features(trained))
         import dgl_gt_datasets as datasets
 
         if self.dataset is not None:
-            return datasets.load(
-                self.dataset, self.root, features, **assigned(self.dataset_option, "name", "root", "features")
-            )
+            links = options.get("task") == "links"
+            _refuse_others(options, ["dataset", "root", "dataset_option", *["task"] * links], "--dataset")
+            own = assigned(self.dataset_option, "name", "root", "features")
+            data = datasets.load(self.dataset, self.root, features, **own)
+            return data.for_links() if links else data
         if "split_column" in options:
             options["split"] = options.pop("split_column")
+        if self.molecules is not None:
+            _refuse_others(options, inspect.signature(datasets.read_molecules).parameters, "--molecules")
+            return datasets.read_molecules(features=features, **_for_molecules(options, trained, labels))
+        _refuse_others(options, inspect.signature(datasets.read_tables).parameters, "tables")
         if trained is None:
             return datasets.read_tables(features=features, **options)
+        if "smiles" in _read_options(trained):
+            raise ValueError("the model was trained on molecules. Name a table of them with --molecules FILE.")
         return trained.read_tables(labels=labels, features=features, **options)
+
+
+def _refuse_others(options: dict[str, Any], allowed: Collection[str], chosen: str) -> None:
+    if stray := [name for name in options if name not in allowed]:
+        raise ValueError(f"--{stray[0].replace('_', '-')} does not go with {chosen}.")
+
+
+def _reads_features(trained: "Pipeline") -> bool:
+    return not trained.description.featureless or bool(getattr(trained.description, "edge_feats", 0))
+
+
+def _read_options(trained: "Pipeline") -> dict[str, Any]:
+    return (trained.description.tables or {}).get("read_options", {})
+
+
+def _for_molecules(options: dict[str, Any], trained: "Pipeline | None", labels: bool) -> dict[str, Any]:
+    """The options, over those with which a trained pipeline's own molecules were read."""
+    if trained is None:
+        return options
+    if (saved := _read_options(trained)) and "smiles" not in saved:
+        raise ValueError("the model was trained on node and edge tables, not on molecules. Give it such tables.")
+    options = {"task": trained.description.task, "for_prediction": not labels, **saved, **options}
+    if not labels:
+        unread = [*(options.pop("label", None) or ["label"]), options.pop("split", None) or "split"]
+        options["ignore"] = [*options.get("ignore", ()), *unread]
+    return options
 
 
 def assigned(assignments: list[str] | None, *reserved: str) -> dict[str, Any]:

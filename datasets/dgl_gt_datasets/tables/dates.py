@@ -1,8 +1,10 @@
 """Dates and times, whether typed (Parquet) or spelled (CSV)."""
 
+import numpy as np
 import polars as pl
 
 from dgl_gt_datasets.tables import cells, duck
+from dgl_gt_datasets.tables.names import count
 
 _DAY = 86_400_000  # milliseconds
 _LIKE_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.\d{4}|\d\d?[-/ ][A-Za-z]+[-/ ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
@@ -57,3 +59,40 @@ def settle_order(unclear: pl.Series) -> str | None:
     forms = [order.replace("/", mark) for order in _ORDERS if ("%y" in order) == short.all()]
     (most, best), (second, _), *_ = sorted(((_in_forms(unclear, [form]).count(), form) for form in forms), reverse=True)
     return best if most > second else None
+
+
+def is_dated(column: pl.Series, form: str | None = None) -> bool:
+    """Whether most of a column's values are dates, going by a few."""
+    if column.dtype != pl.String and not (form and column.dtype.is_integer()):
+        return column.dtype in (pl.Date, pl.Datetime)
+    some = cells.words(column.gather_every(1 + len(column) // 1000)).drop_nulls()
+    may_be = some.str.contains(_LIKE_DATE) | some.str.contains(_OPEN_ORDER)
+    return 2 * (may_be | days(some, form).is_not_null() if form else may_be).sum() > len(some)
+
+
+def form_of(unclear: pl.Series) -> str:
+    """``settle_order``, for cells that must settle it."""
+    if form := settle_order(unclear):
+        return form
+    raise ValueError(
+        f"column {unclear.name!r} seems to hold dates in a form that can be read in several ways, such as "
+        f"{unclear[0]!r}. Name it with `date_format`, such as %d/%m/%Y or %m/%d/%Y, or name the column in "
+        "`categorical` or `ignore`."
+    )
+
+
+def seconds(column: pl.Series, form: str | None, mark: str | None, where: str) -> tuple[np.ndarray, bool, str | None]:
+    """Times as Unix seconds or as their own numbers, NaN where empty; whether they were dates, and their form."""
+    if dated := is_dated(column, form):
+        if column.dtype == pl.String and not form and len(unclear := open_order(column)):
+            form = form_of(unclear)
+        values = (days(column, form) * _DAY).round() / 1000
+    else:
+        values = cells.numbers(column, mark)
+    times = values.to_numpy(writable=True)
+    if len(bad := np.flatnonzero(cells.unread(column, values).to_numpy() | np.isinf(times))):
+        raise ValueError(
+            f"time column {column.name!r} of {where} has {count(len(bad), 'cell')} with no time in it, such as "
+            f"{column[int(bad[0])]!r} in row {bad[0] + 1:,}. Correct or empty them, or name their `date_format`."
+        )
+    return times, dated, form if dated else None

@@ -30,7 +30,7 @@ class TextTable(Table):
         self, path: Path, role: str, headers: Sequence[Sequence[str]], options: TextOptions, ids: pl.Series | None
     ) -> None:
         where = f"the {role} table {path}"
-        raw = _as_utf8(path, options.encoding, where)
+        raw = as_utf8(path, options.encoding, where)
         head = raw[:_HEAD_BYTES].splitlines(keepends=True)[:_HEAD_LINES]
         lines = [line.decode(errors="ignore").rstrip("\r\n") for line in head]
         layout = named_layout(lines, headers, options.separator) or sniffed_layout(lines, options, len(headers[0]), ids)
@@ -87,7 +87,8 @@ def _header_note(layout: Layout, role: str, names: list[str]) -> str:
     return f"{start}, with no header (otherwise pass --header). `{role}_columns` can rename {listing(names)}."
 
 
-def _as_utf8(path: Path, encoding: str | None, where: str) -> bytes:
+def as_utf8(path: Path, encoding: str | None, where: str) -> bytes:
+    """The text of a file, which may be packed."""
     with pa.input_stream(path) as stream:  # unpacks by the file's suffix
         raw = stream.read()
     try:

@@ -53,13 +53,7 @@ def fit_column(column: pl.Series, table: Table, categorical: bool) -> Fitted:
 
 def _date_order(unclear: pl.Series, table: Table) -> str:
     """The form of dates such as 01/02/2024, going by the training rows, or else by the whole column."""
-    name = unclear.name
-    if form := dates.settle_order(unclear) or dates.settle_order(dates.open_order(table.read([name])[name])):
-        return form
-    raise ValueError(
-        f"column {name!r} seems to hold dates in a form that can be read in several ways, such as {unclear[0]!r}. Name "
-        "it with `date_format`, such as %d/%m/%Y or %m/%d/%Y, or name the column in `categorical` or `ignore`."
-    )
+    return dates.settle_order(unclear) or dates.form_of(dates.open_order(table.read([unclear.name])[unclear.name]))
 
 
 def gives_away(column: pl.Series, classes: np.ndarray) -> str:

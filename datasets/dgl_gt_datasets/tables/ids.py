@@ -1,11 +1,11 @@
 """Node ids: what they are compared by, their canonical order and their keys."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from dgl_gt_datasets.arrays import text_keys
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.names import count
 
@@ -31,12 +31,9 @@ def identities(column: pl.Series, where: str) -> pl.Series:
 
 
 def keys_of(ids: pl.Series) -> np.ndarray:
-    """The 8-byte BLAKE2b digest of each id's UTF-8 text as a little-endian int64. Saved models depend on it."""
-    digests = bytearray()
-    for start in range(0, len(ids), 1 << 16):
-        texts = ids.slice(start, 1 << 16).cast(pl.String).cast(pl.Binary).to_list()
-        digests += b"".join([hashlib.blake2b(text, digest_size=8).digest() for text in texts])
-    return np.frombuffer(digests, "<i8")
+    """A hash of each id's UTF-8 text."""
+    blocks = (ids.slice(start, 1 << 16).cast(pl.String).cast(pl.Binary) for start in range(0, len(ids) + 1, 1 << 16))
+    return np.concatenate([text_keys(block.to_list()) for block in blocks])
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import csv
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
+from dgl_gt._runtime.checks import check_choice
 from dgl_gt_datasets.tables import duck
 from dgl_gt_datasets.tables.names import fold, readings
 
@@ -25,6 +27,22 @@ class TextOptions:
     header: bool | None = None
     columns: Sequence[str] = ()
     encoding: str | None = None
+
+    @classmethod
+    def of(cls, settled: Mapping[str, Any]) -> "TextOptions":
+        """Those among the result of ``text_options``."""
+        return cls(**{name: settled[name] for name in cls.__annotations__ if name in settled})
+
+
+def text_options(earlier: Mapping[str, Any] | None, **given: Any) -> dict[str, Any]:
+    """How to read one file, as plain data: the options that are ``given``, checked, and else an earlier reading's."""
+    check_choice("decimal mark", given["decimal"] or ".", (".", ","))
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(given["separator"], given["separator"])
+    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+        raise ValueError(f"the separator must be one character such as ';', or 'tab' or 'space', got {separator!r}.")
+    names = given.get("columns") or ()
+    given |= {"separator": separator, "columns": names.split(",") if isinstance(names, str) else list(names) or None}
+    return {**(earlier or {}), **{name: value for name, value in given.items() if value is not None}}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ def readings(column: str) -> set[str]:
     return {fold(name) for name in (column, column.lstrip("#% "), *(typed.groups() if typed else ())) if name}
 
 
+def several(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    """No name, one or several."""
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
 def listing(values: Sequence[object], limit: int = 8) -> str:
     """The first few values, for a message."""
     shown = ", ".join(repr(value)[:60] for value in values[:limit])
@@ -54,3 +59,9 @@ def missing_column(name: str, present: Sequence[str], where: str, way_out: str) 
     return ValueError(
         f"{where} has no column {name!r}.{hint} It has {count(len(present), 'column')}: {listing(present)}. {way_out}"
     )
+
+
+def is_named_after(column: str, kind: str) -> bool:
+    """Whether a column's name is that of a kind of node, as ``user``, ``user_id`` and ``userId`` are for ``users``."""
+    stems = [re.sub(r"s?(_?id)?$", "", fold(name)) for name in (column, kind)]
+    return bool(stems[0]) and stems[0] == stems[1]

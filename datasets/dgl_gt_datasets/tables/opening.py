@@ -1,9 +1,9 @@
 """Opening a table, wherever it lies: a text file, Parquet files or a data frame."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
@@ -20,10 +20,22 @@ Source: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | pd.D
 _TEXT = (".csv", ".tsv", ".txt", ".gz")
 
 
+def is_frame(value: object) -> bool:
+    """Whether this is a polars or pandas frame."""
+    return isinstance(value, pl.DataFrame | pl.LazyFrame) or (
+        hasattr(value, "reset_index") and hasattr(value, "columns")
+    )
+
+
+def paths_of(sources: Iterable[object]) -> tuple[Path, ...]:
+    """The files and folders among these tables."""
+    return tuple(Path(each).expanduser().absolute() for each in sources if isinstance(each, str | os.PathLike))
+
+
 def open_table(
     source: Source, role: str, headers: Sequence[Sequence[str]], options: TextOptions, ids: pl.Series | None = None
 ) -> Table:
-    """Open the ``role`` ("node" or "edge") table. The other arguments are those of ``TextTable``."""
+    """Open the ``role`` table, such as "node" or "edge". The other arguments are those of ``TextTable``."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir() and len(files := list(path.glob("[!._]*"))) == 1 and files[0].suffix.lower() in _TEXT:
@@ -40,8 +52,9 @@ def open_table(
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
             check_names(source.collect_schema().names(), where)
             return Table(source.lazy().collect(), where)
-        if not hasattr(source, "reset_index") or not hasattr(source, "columns"):
+        if not is_frame(source):
             raise ValueError(f"{where} must be a path, or a pandas or polars frame, got {type(source).__name__}.")
-        check_names([str(name) for name in source.columns], where)
-        levels = [name for name in source.index.names if name is not None and name not in source.columns]
-        return Table(pl.from_pandas(source.reset_index(levels) if levels else source), where)
+        frame: Any = source
+        check_names([str(name) for name in frame.columns], where)
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        return Table(pl.from_pandas(frame.reset_index(levels) if levels else frame), where)

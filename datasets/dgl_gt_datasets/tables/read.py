@@ -19,9 +19,9 @@ from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.ends import check_one_kind, id_candidates, two_kinds, with_ends
 from dgl_gt_datasets.tables.ids import Nodes
 from dgl_gt_datasets.tables.layout import TextOptions
-from dgl_gt_datasets.tables.names import count, fold, listing
+from dgl_gt_datasets.tables.names import count, fold, listing, several
 from dgl_gt_datasets.tables.opening import Source, open_table
-from dgl_gt_datasets.tables.roles import END_NAMES, ID_NAMES, Roles, assign_roles, find_ends, find_id, several
+from dgl_gt_datasets.tables.roles import END_NAMES, ID_NAMES, Roles, assign_roles, find_ends, find_id
 from dgl_gt_datasets.tables.structure import read_graph
 from dgl_gt_datasets.tables.table import Table, reading
 from dgl_gt_datasets.tables.tables import Tables
@@ -38,7 +38,7 @@ def read_tables(
     weight: str | None = None,
     split: str | None = None,
     graph_id: str | None = None,
-    task: Task | None = None,
+    task: Task | Literal["links"] | None = None,
     metric: Metric | None = None,
     undirected: bool = False,
     ignore: Sequence[str] = (),
@@ -86,7 +86,10 @@ def read_tables(
     if edges is None:
         raise ValueError("an edge table is needed: pass `edges`, with a row for each edge.")
     if task is not None:
-        check_choice("task", task, get_args(Task))
+        check_choice("task", task, (*get_args(Task), "links"))
+    if task == "links":
+        given = {name: value for name, value in locals().items() if name not in ("task", "label", "split", "ignore")}
+        return read_tables(**given, ignore=[*several(ignore), *several(label)]).for_links()
     check_choice("decimal mark", decimal or ".", (".", ","))
     check_choice("way to treat dangling edges", dangling, ("error", "drop", "add"))
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from dgl_gt_datasets.tables import cells
-from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column, readings
+from dgl_gt_datasets.tables.names import check_distinct, fold, listing, missing_column, readings, several
 from dgl_gt_datasets.tables.table import Table
 
 _ROW_NUMBER = re.compile(r"Unnamed: \d+|__index_level_\d+__|")  # what pandas and R call a column without a name
@@ -35,11 +35,6 @@ class Roles:
     features: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     direction: str | None = None
-
-
-def several(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    """No name, one or several."""
-    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 def find_id(nodes: Table) -> str | None:

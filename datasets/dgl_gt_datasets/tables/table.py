@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -51,6 +52,12 @@ class Table:
     def settle_mark(self, names: Sequence[str], given: str | None) -> None:
         """Set ``mark`` from these columns alone, unless it is given."""
         self.mark = given
+
+    def conventions(self) -> dict[str, Any]:
+        """What this reading has settled, and a later table must follow."""
+        return ({"decimal": self.mark} if self.mark in (".", ",") else {}) | (
+            {} if self.has_header else {"header": False}
+        )
 
     def drop_repeated_headers(self, ends: Sequence[str] = (), ids: pl.Series | None = None) -> list[str]:
         """Drop the rows that repeat the header, as in text files joined end to end, and return a note.

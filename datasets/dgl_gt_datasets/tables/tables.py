@@ -60,7 +60,9 @@ class Tables:
         data = self.skeleton
         if self._table and self._roles.features:
             rows, owners = self._nodes.rows[chosen], self._nodes.owners[chosen]
-            classes = data.labels.numpy()[owners] if data.has_classes else np.full(len(rows), -1)
+            classes = (
+                data.labels.numpy()[owners] if data.has_classes and data.level != "link" else np.full(len(rows), -1)
+            )
             with reading(self._table.where):
                 columns, notes = fit_columns(self._table, self._roles.features, self._roles.categorical, rows, classes)
         return TableEncoding(
@@ -83,14 +85,18 @@ class Tables:
             known = classes_of(self._labels[0], names)
         else:
             known = amounts_of(self._in_order(names), encoding.task)
-        data = replace(
-            self.skeleton,
-            labels=known.values,
-            task=encoding.task,
-            num_classes=known.num_classes,
-            class_names=names,
-            metric=encoding.metric,
-            graph_keys=torch.tensor(keys_of(self.row_ids)) if self.skeleton.level == "graph" else None,
+        data = (
+            self.skeleton
+            if self.skeleton.level == "link"
+            else replace(
+                self.skeleton,
+                labels=known.values,
+                task=encoding.task,
+                num_classes=known.num_classes,
+                class_names=names,
+                metric=encoding.metric,
+                graph_keys=torch.tensor(keys_of(self.row_ids)) if self.skeleton.level == "graph" else None,
+            )
         )
         if not encoding.columns:
             return data, []
@@ -129,7 +135,12 @@ class Tables:
 
     def for_links(self) -> "Tables":
         """The same tables, for predicting their links."""
-        return replace(self, skeleton=self.skeleton.for_links(), _labels=[])
+        return replace(
+            self,
+            skeleton=self.skeleton.for_links(),
+            _labels=[],
+            _read_options=self._read_options | {"task": "links", "label": None},
+        )
 
     def in_memory(self) -> "Tables":
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""

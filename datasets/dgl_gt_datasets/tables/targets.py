@@ -1,16 +1,40 @@
 """Label and split columns, with a row a prediction, for the label encoder."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import polars as pl
 import torch
 
 from dgl_gt.data.dataset import Split, Task
-from dgl_gt.data.labels import LabelColumn, Labels
+from dgl_gt.data.labels import LabelColumn, Labels, encode_labels, spellings
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.encoding import ClassValue
 from dgl_gt_datasets.tables.names import count, listing
 
+NO_PART = 3
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The label columns that were read, and their classes in the columns' own type."""
+
+    columns: Sequence[LabelColumn] = ()
+    class_values: tuple[ClassValue, ...] = ()
+
+
+def read_labels(
+    raw: Sequence[pl.Series], rows: int, mark: str | None, task: Task | None, blanks: Any, as_class: Any, strict: bool
+) -> tuple[Labels, Targets, list[str]]:
+    """The labels of these columns, and notes. Without ``strict`` they wait for a trained model's classes."""
+    columns = [label_column(each, mark).without(blanks) for each in raw]
+    if not (columns and strict):
+        return unlabelled(rows, task), Targets(columns), []
+    labels = encode_labels(columns, task, spellings(as_class))
+    return labels, Targets(columns, class_values(raw[0], labels)), [summary(labels, inferred=not task), *labels.notes]
 
 
 def label_column(column: pl.Series, mark: str | None) -> LabelColumn:
@@ -50,8 +74,8 @@ def unlabelled(rows: int, task: Task | None, names: tuple[str, ...] = ()) -> Lab
     return Labels(torch.full((rows,), -1), task or "multiclass", len(names), names)
 
 
-def read_split(column: pl.Series) -> tuple[Split, str]:
-    """The split that a column spells, and a note. A row whose cell is empty is in no part."""
+def split_parts(column: pl.Series) -> np.ndarray:
+    """Each row's part: 0, 1 or 2 for training, validation or test, and 3 where its cell is empty."""
     values = cells.words(column)
     parts = values.str.to_lowercase().replace_strict(_PARTS, default=None, return_dtype=pl.Int8)
     if len(bad := values.filter(parts.is_null()).drop_nulls()):
@@ -59,7 +83,16 @@ def read_split(column: pl.Series) -> tuple[Split, str]:
             f"split column {column.name!r} has {count(len(bad), 'row')} with an unknown part, such as {bad[0]!r}. "
             "Use train, val, test or an empty cell, or `ignore` the column."
         )
-    codes = parts.fill_null(-1).to_numpy()
-    train, val, test = (torch.from_numpy(np.flatnonzero(codes == part)) for part in range(3))
-    sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test, {parts.null_count():,} in none"
-    return Split(train, val, test), f"Split from column {column.name!r}: {sizes}."
+    return parts.fill_null(NO_PART).to_numpy()
+
+
+def split_of(parts: np.ndarray, origin: str) -> tuple[Split, str]:
+    """The split with these parts, and a note on it and its ``origin``. Negative rows are not counted."""
+    train, val, test, rest = (torch.from_numpy(np.flatnonzero(parts == part)) for part in range(4))
+    sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test, {len(rest):,} in none"
+    return Split(train, val, test), f"Split {origin}: {sizes}."
+
+
+def read_split(column: pl.Series) -> tuple[Split, str]:
+    """The split that a column spells, and a note. A row whose cell is empty is in no part."""
+    return split_of(split_parts(column), f"from column {column.name!r}")

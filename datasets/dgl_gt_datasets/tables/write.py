@@ -18,7 +18,10 @@ from dgl_gt_datasets.tables.names import check_distinct, count
 _SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
 _FORMULA = r"^\s*[=+@\-\x{FF1D}\x{FF0B}\x{FF20}\x{FF0D}]"  # some spreadsheets run the full-width signs too
 _NUMBER = r"^[+-]?\d*\.?\d+([eE][+-]?\d+)?$"
-_WRITTEN = re.compile(r"(?s)(prediction|probability|embedding|label)(_.*)?|id|type|split|source|target|score|rank")
+_WRITTEN = re.compile(
+    r"(?s)(prediction|probability|embedding|label)(_.*)?|id|type|split|(source|target)(_type)?|score|rank"
+)
+_EXPLAINING = {"effect", "importance", "contribution", "attribution", "influence"}
 
 Columns = Mapping[str, pl.Series | np.ndarray]
 
@@ -69,6 +72,8 @@ def _holds_predictions(path: Path) -> bool:
                 names = next(csv.reader(map(bytes.decode, file), delimiter=_separator(path)), [])
     except (ValueError, OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError):
         return False
+    if names[:2] == ["id", "kind"]:  # an explanation, which also holds cells of the user's columns
+        return not _EXPLAINING.isdisjoint(names)
     is_result = any(name.startswith("prediction") for name in names) or {"source", "target", "score"} <= set(names)
     return is_result and all(map(_WRITTEN.fullmatch, names))
 

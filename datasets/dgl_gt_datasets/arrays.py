@@ -39,7 +39,11 @@ def check_range(values: np.ndarray, low: int, high: int, what: str) -> None:
 def is_symmetric(graph: DGLGraph) -> bool:
     """Whether every edge is also stored the other way, with the same weight."""
     (u, v), weights = (end.numpy() for end in graph.edges()), graph.edata.get("weight")
-    weights = None if weights is None else weights.numpy()
+    return is_mirrored(u, v, None if weights is None else weights.numpy())
+
+
+def is_mirrored(u: np.ndarray, v: np.ndarray, weights: np.ndarray | None) -> bool:
+    """``is_symmetric``, for the edges ``u -> v``."""
     return all(map(np.array_equal, merge_edges(u, v, weights), merge_edges(v, u, weights)))  # type: ignore[arg-type]
 
 

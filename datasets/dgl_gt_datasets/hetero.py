@@ -55,6 +55,7 @@ def typed_part(graph: Any, of_nodes: Mapping[str, Any], of_edges: Mapping[str, A
         type_names=tuple(names),
     )
     part.ndata[TYPES] = torch.arange(len(names)).repeat_interleave(torch.tensor([sizes[name] for name in names]).long())
+    part.ndata["type_index"] = torch.cat([torch.arange(sizes[name]) for name in names])
     part.ndata["key"] = torch.tensor(text_keys(f"{name}:{i}".encode() for name in names for i in range(sizes[name])))
     return part
 

@@ -121,7 +121,7 @@ def from_graph(
         "type_names": parts[0].type_names,
     }
     for key, values in list(joined.ndata.items()):
-        if key in ("label", "labels", dgl.NID) or (key != "key" and _is_copy(values, labels)):
+        if key in ("label", "labels", dgl.NID) or (key not in ("key", "type_index") and _is_copy(values, labels)):
             del joined.ndata[key]
     directed = not is_symmetric(joined) if directed is None else directed
     chosen = metric or ("roc-auc" if task == "links" else default_metric(encoded.task, encoded.values))

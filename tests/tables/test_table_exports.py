@@ -141,7 +141,8 @@ def test_a_node_table_of_one_kind(save):
     with pytest.raises(ValueError, match="--bipartite"):
         read_tables(users.rename({"user_id": "id"}), save("user,item\n1,2\n2,1\n"))
     tables = read_tables(users, save("item_id,user_id\n1,2\n"), id="user_id", bipartite=True)
-    assert (pairs(tables), tables.skeleton.labels.tolist()) == ([("item_id:1", "2")], [0, 1, -1])
+    assert (pairs(tables), tables.skeleton.labels.tolist()) == ([("1", "2")], [-1, 0, 1])
+    assert (tables.skeleton.type_names, tables.skeleton.node_types.tolist()) == (("item", "user"), [0, 1, 1])
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])

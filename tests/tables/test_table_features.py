@@ -13,6 +13,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
 from dgl_gt_datasets.tables import TableEncoding, features
 
+COLOURS = ["blue", "green", "red"]
+
 
 @given(seed=st.integers(0, 1000), block=st.sampled_from([3, 16, 1000]), form=st.sampled_from(["csv", "parquet"]))
 def test_features_match_scikit_learn_fitted_on_training_rows(read_nodes, tmp_path_factory, seed, block, form):
@@ -89,6 +91,30 @@ def test_no_column_blows_up_the_width_or_vanishes_unreported(read_nodes, fit_all
     assert data.features[:, 64].sum() == 800 - 2 * 63
     assert all(f"Column {name!r}" in notes for name in columns)
     assert fit_all(read_nodes(columns, features=False))[0].features.tolist() == [[1.0]] * 1000
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (lambda row: f"The {COLOURS[row % 3].title()} fox, no. {row + 100}!", ("blue", "green", "red")),
+        (lambda row: f"{COLOURS[row % 3]}; tag {row % 5}|size {row % 7}", ("blue", "green", "red", "size 0")),
+        (lambda row: [COLOURS[row % 3], COLOURS[row % 3]], ("blue", "green", "red")),
+    ],
+)
+def test_words_and_tags_are_a_bag_that_is_sparse_if_huge(read_nodes, monkeypatch, cell, words):
+    tables = read_nodes({"n": np.arange(105) % 2, "text": [*map(cell, range(104)), None]})
+    encoding = tables.fit(torch.arange(105))
+    dense = tables.encode(encoding)[0].features
+    assert encoding.columns[1].categories[:4] == words and encoding.feature_columns[:2] == ["n", "text"]
+    assert dense[:, 1:4].tolist() == [*np.eye(3)[np.arange(104) % 3].tolist(), [0, 0, 0]]
+    monkeypatch.setattr("dgl_gt_datasets.tables.tables.is_better_sparse", lambda *sizes: True)
+    sparse = tables.encode(encoding)[0].features
+    assert sparse.is_sparse and torch.equal(sparse.to_dense(), dense)
+
+
+def test_a_wide_list_of_mostly_zeros_keeps_them(read_nodes, fit_all):
+    matrix = np.eye(20, 200) * np.tile([1, 7], 10)[:, None]
+    np.testing.assert_allclose(fit_all(read_nodes({"words": matrix.tolist()}))[0].features, matrix / 5, rtol=1e-6)
 
 
 def test_a_later_table_is_matched_by_name(read_nodes, fit_all):

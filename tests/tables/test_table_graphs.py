@@ -51,12 +51,14 @@ def test_edges_match_a_dictionary_and_shuffles_change_nothing(fit_all, data, ids
     for u, v, weight in edges + [(v, u, w) for u, v, w in edges] * undirected:
         largest[u, v] = max(weight, largest.get((u, v), 0))
     nodes = pl.DataFrame({"id": ids, "x": [0.1 * 7**row for row in range(len(ids))]})
-    first = read_tables(nodes, edge_frame(*edges), undirected=undirected)
+    first = read_tables(nodes, edge_frame(*edges), undirected=undirected, count_repeats=False)
     assert edges_by_id(first) == sorted((*pair, weight) for pair, weight in largest.items())
     assert first.skeleton.directed == any(largest.get((v, u)) != weight for (u, v), weight in largest.items())
 
     nodes = nodes[data.draw(st.permutations(range(len(ids))))]
-    second = read_tables(nodes, edge_frame(*data.draw(st.permutations(edges))), undirected=undirected)
+    second = read_tables(
+        nodes, edge_frame(*data.draw(st.permutations(edges))), undirected=undirected, count_repeats=False
+    )
     assert second.row_ids.gather(second.table_order.numpy()).equals(nodes["id"])
     a, b = fit_all(first), fit_all(second)
     assert a[1] == b[1]

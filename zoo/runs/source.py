@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +25,13 @@ class DataOptions:
     dataset_option: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="For a generated set, such as num_nodes=20000.")
     ] = None
-    no_features: Annotated[bool, Option("--no-features", help="Give every node one constant feature.")] = False
-    nodes: Annotated[Path | None, Option(help="A node table: delimited text or Parquet.")] = None
-    edges: Annotated[Path | None, Option(help="An edge table.")] = None
+    no_features: Annotated[bool, Option("--no-features", help="Read no node or edge features.")] = False
+    nodes: Annotated[
+        list[str] | None, Option(metavar="[TYPE=]FILE", help="A node table: delimited text or Parquet. One a type.")
+    ] = None
+    edges: Annotated[
+        list[str] | None, Option(metavar="[TYPE:TYPE=]FILE", help="An edge table. Repeatable, with its ends' types.")
+    ] = None
     molecules: Annotated[Path | None, Option(help="A table with a molecule a row, as SMILES.")] = None
     smiles: Annotated[str | None, Option(help="Its SMILES column (default smiles).")] = None
     bad_smiles: Annotated[str | None, Option(help="For a SMILES that cannot be read: error or drop.")] = None
@@ -37,6 +42,8 @@ class DataOptions:
     weight: Annotated[str | None, Option(help="The edge weight column (default weight, if present).")] = None
     split_column: Annotated[str | None, Option(help="The train/val/test column (default split, if present).")] = None
     graph_id: Annotated[str | None, Option(help="The graph id column, for a prediction a graph.")] = None
+    time: Annotated[list[str] | None, Option(help="The nodes' or edges' time column, to split by. Repeatable.")] = None
+    as_of: Annotated[str | None, Option(metavar="DATE", help="Leave out the nodes and edges that are later.")] = None
     task: Annotated[str | None, Option(help="binary, multiclass, multilabel, regression or links.")] = None
     metric: Annotated[
         str | None, Option(help="accuracy, balanced-accuracy, macro-f1, roc-auc, average-precision, rmse or mae.")
@@ -44,6 +51,7 @@ class DataOptions:
     undirected: Annotated[bool | None, Option("--undirected", help="Read each edge of the table both ways.")] = None
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None
     categorical: Annotated[list[str] | None, Option(help="A column to read as categories. Repeatable.")] = None
+    count_repeats: Annotated[bool | None, Option(help="Whether repeated edges count (default: if many are).")] = None
     unlabelled: Annotated[list[str] | None, Option(help="A label value that means no label. Repeatable.")] = None
     as_class: Annotated[list[str] | None, Option(help="A value such as unknown or -1 that is a class.")] = None
     dangling: Annotated[str | None, Option(help="For ends that the node table lacks: error, drop or add.")] = None
@@ -84,11 +92,35 @@ class DataOptions:
             _refuse_others(options, inspect.signature(datasets.read_molecules).parameters, "--molecules")
             return datasets.read_molecules(features=features, **_for_molecules(options, trained, labels))
         _refuse_others(options, inspect.signature(datasets.read_tables).parameters, "tables")
+        options |= {name: _tables(options[name], name) for name in ("nodes", "edges") if name in options}
         if trained is None:
             return datasets.read_tables(features=features, **options)
         if "smiles" in _read_options(trained):
             raise ValueError("the model was trained on molecules. Name a table of them with --molecules FILE.")
         return trained.read_tables(labels=labels, features=features, **options)
+
+
+def split_table(value: str, folder: Path = Path()) -> tuple[str, Path]:
+    """The types of ``TYPES=FILE``, or "", and the file's path from ``folder``. A file's name may hold ``=`` too."""
+    types, equals, file = value.partition("=")
+    if not (equals and types and file) or re.search(r"[/\\]", types) or (folder / value).exists():
+        types, file = "", value
+    return types.strip(), folder / Path(file).expanduser()
+
+
+def _tables(values: Any, option: str) -> Any:
+    """One table, or a dict of them by their types. Edge tables may share those."""
+    found: dict[str, list[Path]] = {}
+    for value in values if isinstance(values, list | tuple) else [values]:
+        types, path = split_table(str(value))
+        found.setdefault(types, []).append(path)
+    example = "TYPE=FILE" if option == "nodes" else "SOURCE_TYPE:TARGET_TYPE=FILE"
+    if "" in found and sum(map(len, found.values())) > 1:
+        raise ValueError(f"--{option} is given more than once, so each needs its types: --{option} {example}.")
+    if option == "nodes" and (twice := [types for types, paths in found.items() if len(paths) > 1]):
+        raise ValueError(f"--nodes names two tables for the type {twice[0]!r}. Join them, or give them two types.")
+    tables = {types: paths if len(paths) > 1 else paths[0] for types, paths in found.items()}
+    return tables.get("", tables)
 
 
 def _refuse_others(options: dict[str, Any], allowed: Collection[str], chosen: str) -> None:
@@ -97,7 +129,10 @@ def _refuse_others(options: dict[str, Any], allowed: Collection[str], chosen: st
 
 
 def _reads_features(trained: "Pipeline") -> bool:
-    return not trained.description.featureless or bool(getattr(trained.description, "edge_feats", 0))
+    has_edge_features = getattr(trained.description, "edge_feats", 0) or (
+        trained.encoding and trained.encoding.edge_width
+    )
+    return bool(has_edge_features or not trained.description.featureless)
 
 
 def _read_options(trained: "Pipeline") -> dict[str, Any]:

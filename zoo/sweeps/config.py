@@ -9,7 +9,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel
 
 from dgl_gt._runtime.checks import check_choice
-from zoo.runs.source import DataOptions
+from zoo.runs.source import DataOptions, split_table
 from zoo.sweeps.driver import sweep
 from zoo.sweeps.plan.request import checked
 
@@ -38,11 +38,17 @@ def _data_options(table: dict[str, Any], path: Path) -> DataOptions:
     for name, value in table.items():
         check_choice(f"key in [data] of {path}:", name, _DATA_TYPES)
         if isinstance(value, dict):
-            table[name] = [f"{key}={each}" for key, each in value.items()]
+            lists = {key: each if isinstance(each, list) and name == "edges" else [each] for key, each in value.items()}
+            table[name] = [f"{key}={each}" for key, values in lists.items() for each in values]
         elif isinstance(value, str) and _DATA_TYPES[name] == list[str] | None:
             table[name] = [value]
         elif isinstance(value, str) and _DATA_TYPES[name] == Path | None:
             table[name] = path.parent / Path(value).expanduser()
+        elif name == "as_of":  # TOML has dates and numbers of its own
+            table[name] = str(value)
+        if name in ("nodes", "edges") and isinstance(table[name], list):
+            files = [split_table(str(each), path.absolute().parent) for each in table[name]]
+            table[name] = [f"{types}={file}" if types else str(file) for types, file in files]
     return checked(DataOptions, table, f"in [data] of {path}, ")
 
 

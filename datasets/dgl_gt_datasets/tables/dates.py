@@ -7,6 +7,7 @@ from dgl_gt_datasets.tables import cells, duck
 from dgl_gt_datasets.tables.names import count
 
 _DAY = 86_400_000  # milliseconds
+UNIX_FORMS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}  # with their units a second
 _LIKE_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.\d{4}|\d\d?[-/ ][A-Za-z]+[-/ ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
 _OPEN_ORDER = r"^(\d\d?[/-]\d\d?[/-]\d{2,4}|\d\d\.\d\d\.\d\d)\b"
 _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
@@ -65,6 +66,7 @@ def is_dated(column: pl.Series, form: str | None = None) -> bool:
     """Whether most of a column's values are dates, going by a few."""
     if column.dtype != pl.String and not (form and column.dtype.is_integer()):
         return column.dtype in (pl.Date, pl.Datetime)
+    column = column.filter(column.cast(pl.String) != "")
     some = cells.words(column.gather_every(1 + len(column) // 1000)).drop_nulls()
     may_be = some.str.contains(_LIKE_DATE) | some.str.contains(_OPEN_ORDER)
     return 2 * (may_be | days(some, form).is_not_null() if form else may_be).sum() > len(some)
@@ -96,3 +98,16 @@ def seconds(column: pl.Series, form: str | None, mark: str | None, where: str) -
             f"{column[int(bad[0])]!r} in row {bad[0] + 1:,}. Correct or empty them, or name their `date_format`."
         )
     return times, dated, form if dated else None
+
+
+def units_a_second(numbers: np.ndarray) -> float | None:
+    """1 for numbers that look like Unix seconds of 1973 to 2096, 1,000 for milliseconds and so on, and else None."""
+    middle = np.median(known) if len(known := numbers[np.isfinite(numbers)]) else 0
+    return next((unit for unit in UNIX_FORMS.values() if 1e8 <= middle / unit < 4e9), None)
+
+
+def clock_days(column: pl.Series, form: str | None, mark: str | None) -> pl.Series:
+    """``days``, also of numbers in one of ``UNIX_FORMS``."""
+    if form not in UNIX_FORMS or column.dtype.is_temporal():
+        return days(column, form)
+    return cells.numbers(column, mark) / UNIX_FORMS[form] / 86_400

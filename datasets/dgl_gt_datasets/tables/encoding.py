@@ -21,7 +21,7 @@ class ColumnEncoding:
         categories: the values that have a 0/1 feature of their own.
         pooled: whether one more feature stands for every other category.
         flags_missing: whether a last feature is 1 where the cell is missing.
-        date_format: how to read dates that leave day and month open.
+        date_format: how to read dates that leave day and month open, or the unit of Unix times.
         table: the type of node, or the relation, whose table has the column. Other rows' features are zero.
         periods: in days.
     """
@@ -40,7 +40,7 @@ class ColumnEncoding:
     @property
     def is_sparse(self) -> bool:
         """Whether its features are mostly zero. A list is so if it was not centred."""
-        return self.kind in ("category", "words", "tags") or (self.kind == "list" and not any(self.mean))
+        return self.kind in ("words", "tags") or (self.kind == "list" and not any(self.mean))
 
     @property
     def width(self) -> int:

@@ -1,14 +1,15 @@
 """How the edges' ends match the nodes: which column holds the ids, and ends that are of another kind or absent."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from dgl_gt_datasets.tables import cells
-from dgl_gt_datasets.tables.ids import comparable, identities
-from dgl_gt_datasets.tables.names import count, fold
-from dgl_gt_datasets.tables.roles import Roles
+from dgl_gt_datasets.tables.ids import comparable, id_frames, stacked
+from dgl_gt_datasets.tables.names import count
+from dgl_gt_datasets.tables.roles import Kind, Relation
 from dgl_gt_datasets.tables.table import ExtendedTable, Table
 
 # Words that name an end's part in an edge, and words that name a kind of thing.
@@ -20,6 +21,11 @@ _THINGS = re.compile(
     r"\b(item|product|movie|film|book|song|track|artist|merchant|shop|store|business|paper|article|post|page|tag|"
     r"device|course|game|drug|disease|order|group)s?\b"
 )
+
+
+def ends_of(kind: str, relations: Sequence[Relation]) -> list[tuple[Relation, str]]:
+    """The columns that hold ids of this type of node, each with its edge table."""
+    return [(each, end) for each in relations for end, name in zip(each.ends, each.types, strict=True) if name == kind]
 
 
 def id_candidates(nodes: Table, ends: pl.Series) -> list[str]:
@@ -45,9 +51,9 @@ def _seem_two_kinds(source: str, target: str) -> bool:
     return not _PARTS.search(" ".join(stems)) and bool(are_ids or _THINGS.search(" ".join(stems)))
 
 
-def check_one_kind(edges: Table, roles: Roles) -> None:
+def check_one_kind(relation: Relation) -> None:
     """Ask if the ends seem to be two kinds of node, each numbered by itself, whose numbers would merge them."""
-    names = roles.source, roles.target
+    names, edges = relation.ends, relation.table
     if not _seem_two_kinds(*names):
         return
     sources, targets = (cells.text(column).drop_nulls().unique() for column in edges.read(names))
@@ -59,35 +65,21 @@ def check_one_kind(edges: Table, roles: Roles) -> None:
         )
 
 
-def two_kinds(nodes: Table | None, edges: Table, roles: Roles) -> tuple[Table | None, Table]:
-    """The tables with the ends kept apart, by ids such as ``item_id:7``.
-
-    A node table holds the kind that is named like its id column, or else the sources, and those ids stay as they are.
-    """
-    apart = [roles.source, roles.target]
-    if roles.id:
-        apart.remove(roles.target if fold(roles.id) == fold(roles.target) else roles.source)
-    frame = edges.read(edges.names)
-    renamed = [(f"{fold(name)}:" + identities(frame[name], edges.where).cast(pl.String)).alias(name) for name in apart]
-    edges = Table(frame.with_columns(renamed), edges.where, edges.mark)
-    return nodes and with_ends(nodes, edges, replace(roles, source=apart[0], target=apart[0]))[0], edges
+def check_graph_ids(ends: Sequence[tuple[Relation, str]], graph: str | None) -> None:
+    """Refuse to make nodes from ends that do not say which graph they are in."""
+    if graph and (lacking := [each.table.where for each, _ in ends if not each.graph]):
+        raise ValueError(f"nodes cannot be added unless {lacking[0]} has the graph id column {graph!r} too.")
 
 
-def with_ends(nodes: Table, edges: Table, roles: Roles) -> tuple[Table, list[str]]:
-    """The node table with an otherwise empty row for each end that it lacks, and a note."""
-    if roles.graph and not roles.edge_graph:
-        raise ValueError(f"nodes cannot be added unless {edges.where} has the graph id column {roles.graph!r} too.")
-    own = [name for name in (roles.id, roles.graph) if name]
-
-    def read(table: Table, names: list[str | None]) -> pl.DataFrame:
-        columns = table.read([name for name in names if name])
-        return pl.DataFrame(
-            [identities(column, table.where).alias(name) for column, name in zip(columns, own, strict=True)]
-        )
-
-    ends = pl.concat(comparable(*(read(edges, [end, roles.edge_graph]) for end in (roles.source, roles.target))))
-    ends, known = comparable(ends.unique(maintain_order=True), read(nodes, [*own]))
-    if (absent := ends.join(known, on=own, how="anti", maintain_order="left")).is_empty():
-        return nodes, []
-    note = f"Added {count(len(absent), 'node')} that only the edges name, such as {absent.item(0, 0)!r}."
-    return ExtendedTable(nodes, absent), [note]
+def with_ends(kind: Kind, relations: Sequence[Relation], notes: list[str]) -> Kind:
+    """The type, with an otherwise empty row in its table for each end that it lacks. That adds to ``notes``."""
+    if kind.table is None:
+        return kind
+    check_graph_ids(columns := ends_of(kind.name, relations), kind.graph)
+    ends = stacked([id_frames(each.table, end, each.graph)[1] for each, end in columns])
+    ends, known = comparable(ends.unique(maintain_order=True), id_frames(kind.table, kind.id, kind.graph)[1])
+    if (absent := ends.join(known, on=known.columns, how="anti", maintain_order="left")).is_empty():
+        return kind
+    notes.append(f"Added {count(len(absent), 'node')} that only the edges name, such as {absent.item(0, 0)!r}.")
+    absent.columns = [name for name in (kind.id, kind.graph) if name]
+    return replace(kind, table=ExtendedTable(kind.table, absent))

@@ -1,17 +1,25 @@
-"""The node table to a feature matrix, a block of rows at a time, so that the matrix is the only large thing held."""
+"""A table's columns to a feature matrix, a block of rows at a time, so that the matrix is the only large thing held."""
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+import scipy.sparse
+import torch
+from torch import Tensor
 
-from dgl_gt_datasets.tables import cells, dates
+from dgl_gt_datasets.arrays import sparse_features
+from dgl_gt_datasets.tables import bags, cells, dates
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
-from dgl_gt_datasets.tables.fitting import fit_column, gives_away
+from dgl_gt_datasets.tables.fitting import MAX_CATEGORIES, MAX_WORDS, fit_clock, fit_column, gives_away
 from dgl_gt_datasets.tables.names import count, listing
+from dgl_gt_datasets.tables.roles import Relation, Roles, column_title
 from dgl_gt_datasets.tables.table import Table
 
 BLOCK_ROWS = 1 << 14
+_BLOCK_CELLS = 1 << 23
 FIT_ROWS = 200_000
 LIMIT = 1000.0  # standard deviations from the mean
 
@@ -30,95 +38,137 @@ _NOTES = {
 }
 
 
-def _blocks(table: Table, names: Sequence[str]) -> Iterator[tuple[slice, pl.DataFrame]]:
-    """Each block with the table rows that it holds."""
-    start = 0
-    for block in table.blocks(names, BLOCK_ROWS):
-        yield slice(start, start + len(block)), block
-        start += len(block)
-
-
 def fit_columns(
-    table: Table, names: Sequence[str], categorical: Collection[str], rows: np.ndarray, classes: np.ndarray
-) -> tuple[tuple[ColumnEncoding, ...], list[str]]:
+    table: Table,
+    roles: Roles,
+    names: Sequence[str],
+    rows: np.ndarray,
+    classes: np.ndarray,
+    time_format: str | None = None,
+) -> tuple[list[ColumnEncoding], list[str]]:
     """Encodings and notes from these distinct table rows. ``classes`` has an index or -1 for each.
 
-    Rows are summed in the order given, so that rounding does not depend on the table's order.
+    Rows are summed in the order given, so that rounding does not depend on the table's order. An edge's dates also
+    give the time of day and the weekday, and its own time gives only those, since later times would be out of range.
     """
-    notes = []
+    notes, of_edges = [], isinstance(roles, Relation)
     if len(rows) > FIT_ROWS:
-        notes.append(f"The columns' encoding is fitted on {FIT_ROWS:,} of the {len(rows):,} training rows.")
+        whose = f"{roles.name} {'edge ' * of_edges}columns".strip()
+        notes.append(f"The {whose}' encoding is fitted on {FIT_ROWS:,} of the {len(rows):,} training rows.")
         drawn = np.random.default_rng(0).choice(len(rows), FIT_ROWS, replace=False)
         rows, classes = rows[drawn], classes[drawn]
-    ascending = np.sort(rows)
-    picked = [
-        block[ascending[slice(*ascending.searchsorted([span.start, span.stop]))] - span.start]
-        for span, block in _blocks(table, names)
-    ]
-    sample, order = pl.concat(picked), ascending.searchsorted(rows)
-    columns = []
-    for name in names:
-        values = sample[name].gather(order)
-        column, remark = fit_column(values, table, name in categorical)
+    sample, columns = table.pick(names, rows, BLOCK_ROWS), []
+    for values in sample:
+        if of_edges and values.name in (roles.time, roles.dated):
+            columns.append(fit_clock(values, table, table.date_format or time_format))
+            continue
+        most_words = MAX_CATEGORIES if of_edges else MAX_WORDS  # edge features are never sparse
+        column, remark = fit_column(values, table, values.name in roles.categorical, most_words)
         if column and (sign := gives_away(values, classes)):
             remark = f"{sign}. If it is derived from the label, or known only after it, `ignore` it"
-        columns += [column] if column else []
-        notes += [f"Column {name!r} {remark}."] if remark else []
-    return tuple(columns), notes
+        columns.append(column)
+        if of_edges and column and column.kind == "date":
+            columns.append(fit_clock(values, table, column.date_format))
+        notes += [f"{column_title(values.name, roles)} {remark}."] if remark else []
+    return [replace(column, table=roles.name) for column in columns if column], notes
+
+
+class Matrix:
+    """Float32 features that start as zeros, and are filled in piece by piece."""
+
+    def __init__(self, rows: int, width: int, sparse: bool = False) -> None:
+        self.shape, self.dense = (rows, width), None if sparse else np.zeros((rows, width), np.float32)
+        self.entries = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
+
+    def put(self, rows: np.ndarray, start: int, block: np.ndarray) -> None:
+        """Set these rows, from the column ``start`` on."""
+        if self.dense is not None:
+            self.dense[rows, start : start + block.shape[1]] = block
+        else:
+            row, column = block.nonzero()
+            self.entries.append((rows[row], start + column, block[row, column]))
+
+    def put_ones(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        if self.dense is not None:
+            self.dense[rows, columns] = 1
+        else:
+            self.entries.append((rows, columns, np.ones(len(rows), np.float32)))
+
+    def tensor(self) -> Tensor:
+        if self.dense is not None:
+            return torch.from_numpy(self.dense)
+        rows, columns, values = map(np.concatenate, zip(*self.entries, strict=True))
+        return sparse_features(scipy.sparse.coo_array((values, (rows, columns)), self.shape))
 
 
 def encode_columns(
-    table: Table, columns: Sequence[ColumnEncoding], ids: pl.Series, positions: np.ndarray
-) -> tuple[np.ndarray, list[str]]:
-    """Float32 ``[N, F]`` with table row ``r`` at ``positions[r]``, and notes. ``ids`` has a row a node."""
-    names = [found for column in columns if (found := table.find(column.name))]
-    if absent := [column.name for column in columns if not table.find(column.name)]:
+    table: Table,
+    roles: Roles,
+    columns: Sequence[ColumnEncoding],
+    out: Matrix,
+    start: int,
+    positions: np.ndarray,
+    whose: Callable[[int], str],
+) -> list[str]:
+    """Write table row ``r`` into row ``positions[r]`` of ``out``, from its column ``start`` on, and return notes.
+
+    ``whose`` says what a row of ``out`` is, for messages.
+    """
+    if absent := list(dict.fromkeys(column.name for column in columns if not table.find(column.name))):
         raise ValueError(
             f"{table.where} lacks {count(len(absent), 'column')} that the model was trained on: {listing(absent)}. "
             "Add them under those names; their cells may be empty."
         )
-    encoders = [_Encoder(column, table, ids) for column in columns]
-    bounds = np.cumsum([0, *(column.width for column in columns)])
-    features = np.empty((len(positions), bounds[-1]), np.float32)
-    for span, block in _blocks(table, list(dict.fromkeys(names))):
-        out = np.zeros((len(block), bounds[-1]), np.float32, order="F" if len(columns) > 8 else "C")
-        for encoder, name, start, stop in zip(encoders, names, bounds, bounds[1:], strict=False):
-            encoder.fill(out[:, start:stop], block[name], positions[span])
-        features[positions[span]] = out
-    if errors := [error for encoder in encoders for error in encoder.report(_ERRORS)]:
+    encoders = [_Encoder(column, table, whose) for column in columns]
+    for are_bags, run in itertools.groupby(encoders, lambda encoder: encoder.column.kind in ("words", "tags")):
+        group, done = list(run), 0
+        bounds = np.cumsum([0, *(encoder.column.width for encoder in group)])
+        size = BLOCK_ROWS if are_bags else min(BLOCK_ROWS, 1 + _BLOCK_CELLS // int(bounds[-1]))
+        for block in table.blocks(list(dict.fromkeys(encoder.name for encoder in group)), size):
+            rows = positions[done : (done := done + len(block))]
+            if are_bags:
+                for encoder, first in zip(group, bounds, strict=False):
+                    row, feature = bags.ones(block[encoder.name], encoder.column)
+                    out.put_ones(rows[row], start + first + feature)
+                continue
+            part = np.zeros((len(block), bounds[-1]), np.float32, order="F" if len(group) > 8 else "C")
+            for encoder, first, last in zip(group, bounds, bounds[1:], strict=False):
+                encoder.fill(part[:, first:last], block[encoder.name], rows)
+            out.put(rows, start, part)
+        start += int(bounds[-1])
+    if errors := [f"{encoder.name!r} {error}" for encoder in encoders for error in encoder.report(_ERRORS)]:
         more = f" There are {count(len(errors) - 1, 'more such problem')}." if len(errors) > 1 else ""
         raise ValueError(f"in {table.where}, column {errors[0]}{more}")
-    return features, [f"Column {note}" for encoder in encoders for note in encoder.report(_NOTES)]
+    return [f"{column_title(each.column.name, roles)} {note}" for each in encoders for note in each.report(_NOTES)]
 
 
 class _Encoder:
     """Encodes the blocks of one column, and counts its odd cells over all of them."""
 
-    def __init__(self, column: ColumnEncoding, table: Table, ids: pl.Series) -> None:
-        self.column, self.mark, self.ids = column, table.mark, ids
-        self.date_format = table.date_format or column.date_format
+    def __init__(self, column: ColumnEncoding, table: Table, whose: Callable[[int], str]) -> None:
+        self.column, self.name, self.mark, self.whose = column, table.require(column.name, "ignore"), table.mark, whose
+        is_unix = column.date_format in dates.UNIX_FORMS
+        self.date_format = column.date_format if is_unix else table.date_format or column.date_format
         self.mean = np.array(column.mean)
         self.std = np.array([std or np.inf for std in column.std])  # what was constant in training stays zero
         self.found: dict[str, tuple[int, str]] = {}
 
-    def fill(self, out: np.ndarray, block: pl.Series, nodes: np.ndarray) -> None:
+    def fill(self, out: np.ndarray, block: pl.Series, rows: np.ndarray) -> None:
         """Write the features of a block into ``out``, which holds zeros."""
-        odd = self._categories(out, block) if self.column.kind == "category" else self._amounts(out, block)
+        odd = {"category": self._categories, "clock": self._clock}.get(self.column.kind, self._amounts)(out, block)
         if self.column.flags_missing:
             out[:, -1] = odd.pop("missing", 0)
         for what, mask in odd.items():
             if mask.any():
                 row = int(mask.argmax())
-                example = f"{listing(block[row : row + 1].to_list())} for id {self.ids[int(nodes[row])]!r}"
+                example = f"{listing(block[row : row + 1].to_list())} {self.whose(int(rows[row]))}"
                 total, example = self.found.get(what, (0, example))
                 self.found[what] = total + int(mask.sum()), example
 
     def report(self, messages: dict[str, str]) -> list[str]:
         """A sentence for each of these kinds of odd cell that was met."""
         return [
-            f"{self.column.name!r} "
-            + messages[what].format(cells=count(total, "cell"), example=example, width=len(self.mean))
-            + "."
+            messages[what].format(cells=count(total, "cell"), example=example, width=len(self.mean)) + "."
             for what, (total, example) in self.found.items()
             if what in messages
         ]
@@ -132,6 +182,12 @@ class _Encoder:
         if self.column.pooled:
             out[:, len(self.column.categories)] = other
         return {"missing": missing, "pooled" if self.column.pooled else "unseen": other}
+
+    def _clock(self, out: np.ndarray, block: pl.Series) -> dict[str, np.ndarray]:
+        days = dates.clock_days(block, self.date_format, self.mark)
+        angles = 2 * np.pi * (days.to_numpy()[:, None] / self.column.periods % 1)
+        out[:] = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
+        return {"date": cells.unread(block, days).to_numpy()}
 
     def _amounts(self, out: np.ndarray, block: pl.Series) -> dict[str, np.ndarray]:
         values, odd = self._read(block)

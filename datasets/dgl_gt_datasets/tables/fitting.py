@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from dgl_gt.features.scaling import moments
-from dgl_gt_datasets.tables import cells, dates
+from dgl_gt_datasets.tables import bags, cells, dates
 from dgl_gt_datasets.tables.encoding import ColumnEncoding
 from dgl_gt_datasets.tables.names import count, listing
 from dgl_gt_datasets.tables.table import Table
 
 MAX_CATEGORIES = 64
+MAX_WORDS = 4096
+_WIDE, _SPARSE = 100, 0.1  # a list of more elements, with a smaller share of them other than 0, keeps its zeros
 _FEW_ROWS = 10  # fewer values than this may all differ by chance
 _CHANCE = 1e-4  # of so many rows sharing a class, below which it is no accident
 
@@ -19,13 +21,17 @@ Fitted = tuple[ColumnEncoding | None, str]
 """A column's encoding, or None if it is left out, and a remark on it, or ""."""
 
 
-def fit_column(column: pl.Series, table: Table, categorical: bool) -> Fitted:
+def fit_column(column: pl.Series, table: Table, categorical: bool, most_words: int) -> Fitted:
     """Text is a number, a date or a list if most of it reads so. Encoding then reports the cells that do not."""
     name, dtype = column.name, column.dtype
     if categorical or dtype in (pl.Categorical, pl.Enum):
-        return _fit_categories(column, asked=categorical)
-    if dtype in (pl.List, pl.Array):
-        return _fit_list(column)
+        return _fit_categories(column, categorical, 0)
+    if isinstance(dtype, pl.List | pl.Array):
+        return (
+            _fit_bag(column, "tags", most_words)
+            if dtype.inner in (pl.String, pl.Categorical, pl.Enum)
+            else _fit_list(column)
+        )
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Duration, pl.Time):
         return None, f"is left out: its type, {dtype}, is not supported. Convert it to numbers or text"
     if dtype.is_temporal():
@@ -48,7 +54,7 @@ def fit_column(column: pl.Series, table: Table, categorical: bool) -> Fitted:
         return encoding, remark or (f"is read as dates in the form {form}" if form else "")
     if mostly(cells.lists(column)):
         return _fit_list(column)
-    return _fit_categories(column, asked=False)
+    return _fit_categories(column, False, most_words)
 
 
 def _date_order(unclear: pl.Series, table: Table) -> str:
@@ -107,19 +113,44 @@ def _fit_list(column: pl.Series) -> Fitted:
         return None, "is left out: it holds no list of numbers in the training rows"
     width = int(np.bincount(lengths.filter(lengths > 0)).argmax())  # encoding reports the other lengths
     matrix = values.filter(lengths == width).list.to_array(width).to_numpy()
-    mean, std = (tuple(each.tolist()) for each in moments(matrix))
+    if width > _WIDE and 0 < (filled := np.count_nonzero(matrix)) < _SPARSE * matrix.size:
+        entries = matrix[matrix != 0]
+        mean, std = (0.0,) * width, (float(np.hypot(*moments(entries.reshape(filled, 1)))[0]),) * width
+    else:
+        mean, std = (tuple(each.tolist()) for each in moments(matrix))
     return ColumnEncoding(column.name, "list", mean, std, flags_missing=len(matrix) < len(column)), ""
 
 
-def _fit_categories(column: pl.Series, asked: bool) -> Fitted:
+def _fit_bag(column: pl.Series, kind: str, most: int) -> Fitted:
+    if (encoding := bags.fit_bag(column, kind, most)) is None:
+        return None, f"is left out: its {kind} are each in one training row, or in all"
+    return encoding, f"is read as {kind}, with a 0/1 feature for each of the {encoding.width:,} most common"
+
+
+def fit_clock(column: pl.Series, table: Table, form: str | None) -> ColumnEncoding | None:
+    """The time of day and the weekday of a column of times, as far as they vary and recur in it."""
+    if not dates.is_dated(column, form):
+        unit = dates.units_a_second(cells.numbers(column, table.mark).to_numpy())
+        if (form := next((name for name, each in dates.UNIX_FORMS.items() if each == unit), None)) is None:
+            return None
+    if not len(days := dates.clock_days(column, form, table.mark).drop_nulls().drop_nans().to_numpy()):
+        return None
+    periods = tuple(period for period in (1, 7) if np.ptp(days) > 2 * period and np.ptp(days % period) > 1e-3)
+    return ColumnEncoding(column.name, "clock", date_format=form, periods=periods) if periods else None
+
+
+def _fit_categories(column: pl.Series, asked: bool, most_words: int) -> Fitted:
     values = cells.text(column).str.normalize("NFC").alias("value")
     tally = values.drop_nulls().value_counts().sort(["count", "value"], descending=[True, False])
     if values.n_unique() == 1:
         return None, f"is left out: it is {'constant' if len(tally) else 'empty'} in the training rows"
-    if not asked and values.count() >= _FEW_ROWS and len(tally) > 0.9 * values.count():
+    all_differ = not asked and values.count() >= _FEW_ROWS and len(tally) > 0.9 * values.count()
+    if most_words and (all_differ or len(tally) > MAX_CATEGORIES) and (kind := bags.kind_of_text(tally["value"])):
+        return _fit_bag(column, kind, most_words)
+    if all_differ:
         return None, (
-            f"is left out: it looks like free text or an id, with {count(len(tally), 'different value')} in "
-            f"{count(values.count(), 'training row')}. To use text, add its embedding as a list column"
+            f"is left out: it looks like a name or an id, with {count(len(tally), 'different value')} in "
+            f"{count(values.count(), 'training row')}"
         )
     kept, remark = tally, ""
     if len(tally) > MAX_CATEGORIES:

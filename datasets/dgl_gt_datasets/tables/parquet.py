@@ -58,6 +58,9 @@ class ParquetTable(Table):
                 implied = {name: index["start"] + index["step"] * places for name, index in self.ranges.items()}
                 yield pl.DataFrame({name: block[name] if name in stored else implied[name] for name in names})
 
+    def only(self, names: Sequence[str]) -> Table:
+        return self
+
     def read(self, names: Sequence[str]) -> pl.DataFrame:
         return pl.concat(self.blocks(names, 1 << 20))
 

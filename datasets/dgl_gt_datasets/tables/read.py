@@ -1,35 +1,36 @@
-"""Reading a node table and an edge table."""
+"""Reading node tables and edge tables."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from datetime import date
 from typing import Any, Literal, get_args
 
-import polars as pl
+import numpy as np
 import torch
 
 from dgl_gt._runtime.checks import check_choice
-from dgl_gt.data.dataset import Level, Metric, Task
-from dgl_gt.data.labels import encode_labels, spellings
+from dgl_gt.data.dataset import Metric, Split, Task
+from dgl_gt.data.labels import spellings
 from dgl_gt.tasks.metrics import default_metric
 from dgl_gt_datasets.arrays import dataset_of
-from dgl_gt_datasets.tables import cells, targets
-from dgl_gt_datasets.tables.encoding import ClassValue
-from dgl_gt_datasets.tables.ends import check_one_kind, id_candidates, two_kinds, with_ends
+from dgl_gt_datasets.tables import targets
+from dgl_gt_datasets.tables.columns import joined_column, per_graph
+from dgl_gt_datasets.tables.ends import check_one_kind, with_ends
 from dgl_gt_datasets.tables.ids import Nodes
-from dgl_gt_datasets.tables.layout import TextOptions
-from dgl_gt_datasets.tables.names import count, fold, listing, several
-from dgl_gt_datasets.tables.opening import Source, open_table
-from dgl_gt_datasets.tables.roles import END_NAMES, ID_NAMES, Roles, assign_roles, find_ends, find_id
+from dgl_gt_datasets.tables.layout import text_options
+from dgl_gt_datasets.tables.names import listing, several
+from dgl_gt_datasets.tables.opening import Source, paths_of
+from dgl_gt_datasets.tables.roles import Asked, Kind, Relation, assign_roles
+from dgl_gt_datasets.tables.schema import key_of, name_tables, open_tables, two_kinds
 from dgl_gt_datasets.tables.structure import read_graph
-from dgl_gt_datasets.tables.table import Table, reading
+from dgl_gt_datasets.tables.table import reading
 from dgl_gt_datasets.tables.tables import Tables
+from dgl_gt_datasets.tables.times import all_times, cut_off, undated_notes
 
 
 def read_tables(
-    nodes: "Source | None" = None,
-    edges: "Source | None" = None,
+    nodes: "Source | Mapping[str, Source] | None" = None,
+    edges: "Source | Mapping[Any, Source | Sequence[Source]] | None" = None,
     *,
     label: str | Sequence[str] | None = None,
     id: str | None = None,
@@ -38,15 +39,19 @@ def read_tables(
     weight: str | None = None,
     split: str | None = None,
     graph_id: str | None = None,
+    time: str | Sequence[str] | None = None,
+    as_of: str | float | date | None = None,
     task: Task | Literal["links"] | None = None,
     metric: Metric | None = None,
     undirected: bool = False,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    edge_features: Sequence[str] | None = None,
+    count_repeats: bool | None = None,
     unlabelled: Any = (),
     as_class: Any = (),
     dangling: Literal["error", "drop", "add"] = "error",
-    bipartite: bool | None = None,
+    bipartite: bool | Sequence[str] | None = None,
     separator: str | None = None,
     header: bool | None = None,
     node_columns: str | Sequence[str] = (),
@@ -56,23 +61,31 @@ def read_tables(
     date_format: str | None = None,
     features: bool = True,
     for_prediction: bool = False,
+    scored_types: Sequence[str] = (),
     conventions: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Tables:
     """Read delimited text (it may be gzipped), Parquet (a file or a folder of parts), or pandas or polars frames.
 
     Args:
-        nodes: a row a node. Without it, the nodes are the ids that the edges name.
+        nodes: a row a node. Without it, the nodes are the ids that the edges name. Or a dict of such tables by type.
+        edges: a row an edge. With types, a dict by ``"SOURCE_TYPE:TARGET_TYPE"``, or with a relation's name between.
         id: by default the column named so, or else the only one that holds the edges' ids.
         source, target: by default the columns with these or like names, or else the first two.
         label, weight, split: by default the columns of those names, if there are any. Several labels make a
             multilabel or multi-target regression task.
         graph_id: the column that says which graph a node is in. Labels and splits then belong to graphs.
+        time: the column of dates or numbers that says when each node or edge came to be, or several such names.
+        as_of: leave out the nodes and edges that are later than this date or number.
+        task: by default as the labels show. ``"links"`` predicts edges, and ``split`` is then a column of theirs.
         undirected: store each edge both ways. Otherwise the graph is directed unless the table is symmetric.
-        ignore: columns of either table to leave out. Every other column of the node table is a feature.
+        ignore: columns of any table to leave out. Every other column is a feature of its nodes or edges.
         categorical: features to read as categories, whatever they look like.
+        edge_features: the only columns of the edge tables that are features.
+        count_repeats: whether rows with the same ends stay apart though they have no features. By default they do if
+            they are too many to be accidents.
         unlabelled, as_class: label values that mean "no label", and those that are classes though they may seem not.
         dangling: for an edge whose end is not in the node table: an error, drop the edge, or add the node.
-        bipartite: whether sources and targets are two kinds of node, each with ids of its own.
+        bipartite: whether sources and targets are two types of node, or the names of those types.
         separator, header: of a text file whose header is not known by its names. " " is any run of spaces and tabs.
         node_columns, edge_columns: names for a text file's columns, as a list or joined by commas.
         encoding: of text files, by default UTF-8.
@@ -81,156 +94,179 @@ def read_tables(
         features: with False, no column is a feature.
         for_prediction: read for a trained model, as ``TableEncoding.read_options`` asks. The label and split
             columns may then be absent, only ``encode`` gives labels, and edges have weights only with ``weight``.
+        scored_types: the types of node to predict for; by default those that have labels.
         conventions: how the training tables were read, as ``read_options`` holds it. Options come before it.
     """
-    if edges is None:
-        raise ValueError("an edge table is needed: pass `edges`, with a row for each edge.")
     if task is not None:
         check_choice("task", task, (*get_args(Task), "links"))
-    if task == "links":
-        given = {name: value for name, value in locals().items() if name not in ("task", "label", "split", "ignore")}
-        return read_tables(**given, ignore=[*several(ignore), *several(label)]).for_links()
-    check_choice("decimal mark", decimal or ".", (".", ","))
     check_choice("way to treat dangling edges", dangling, ("error", "drop", "add"))
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
-    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-        raise ValueError(f"the separator must be one character such as ';', or 'tab' or 'space', got {separator!r}.")
-    strict, settled = not for_prediction, {}
-    for role, names in (("node", node_columns), ("edge", edge_columns)):
-        columns = names.split(",") if isinstance(names, str) else list(names)
-        given = {
-            "separator": separator,
-            "header": header,
-            "columns": columns or None,
-            "encoding": encoding,
-            "decimal": decimal,
-        }
-        settled[role] = {**(conventions or {}).get(role, {}), **{k: v for k, v in given.items() if v is not None}}
+    node_sources, edge_sources = name_tables(nodes, edges)
+    text = {"separator": separator, "header": header, "encoding": encoding, "decimal": decimal}
+    settled = {
+        key_of(role, name): text_options((conventions or {}).get(key_of(role, name)), columns=columns, **text)
+        for role, sources, columns in (("node", node_sources, node_columns), ("edge", edge_sources, edge_columns))
+        for name in sources
+    }
+    if conventions and set(conventions) != set(settled):
+        raise ValueError(
+            f"the model was trained on the tables {listing(list(conventions))}, but these are "
+            f"{listing(list(settled))}. Name the same types and relations, as in --nodes TYPE=FILE "
+            "--edges SOURCE_TYPE:RELATION:TARGET_TYPE=FILE."
+        )
+    strict, links = not for_prediction, task == "links"
+    asked = Asked(
+        *(id, source, target, weight, graph_id, split),
+        labels=several(label),
+        times=several(time),
+        ignored=several(ignore),
+        categorical=several(categorical),
+        edge_features=None if edge_features is None else several(edge_features),
+        features=features,
+        links=links,
+        strict=strict,
+    )
 
     with reading("the tables"):
-        taken = [*several(ignore), *several(weight), *several(graph_id)]
-        table, edge_table, id, source, target, notes = _open(nodes, edges, id, source, target, taken, settled)
-        asked = Roles(source, target, weight, graph_id, several(ignore), id, graph_id, several(label), split)
-        roles, role_notes = assign_roles(table, edge_table, replace(asked, categorical=several(categorical)), strict)
-        roles, notes = roles if features else replace(roles, features=()), notes + role_notes
-        amounts = [name for name in (*roles.features, *roles.labels) if name not in roles.categorical]
-        for role, each, numeric in (("node", table, amounts), ("edge", edge_table, several(roles.weight))):
-            if each:
-                each.settle_mark(numeric, settled[role].get("decimal"))
-                each.date_format = date_format
-                settled[role] |= {"decimal": each.mark} if each.mark in (".", ",") else {}
-                settled[role] |= {} if each.has_header else {"header": False}
-        if edge_table.says_undirected and strict and not undirected:
+        kinds, relations, notes = open_tables(node_sources, edge_sources, asked, settled)
+        plain = relations[0] if "" in edge_sources else None
+        if bipartite and not plain:
+            raise ValueError("`bipartite` is for one edge table without types. These tables have their types already.")
+        if plain and bipartite:
+            kinds, relations = two_kinds(kinds[0], plain, () if bipartite is True else bipartite)
+        elif plain and bipartite is None and strict:
+            check_one_kind(plain)
+        kinds, relations, ignored, role_notes = assign_roles(kinds, relations, asked)
+        notes += role_notes
+        _settle([*kinds, *relations], settled, date_format)
+        if strict and not undirected and all(relation.table.says_undirected for relation in relations):
             undirected, notes = True, [*notes, "The edge table's comment says that the graph is undirected."]
-        if bipartite:
-            table, edge_table = two_kinds(table, edge_table, roles)
-        elif bipartite is None and strict:
-            check_one_kind(edge_table, roles)
-        if table and dangling == "add":
-            table, added = with_ends(table, edge_table, roles)
-            notes += added
-        graph, directed, order, graph_notes = read_graph(table, edge_table, roles, undirected, dangling == "drop")
-        row_ids, targets_read = order.row_ids, []
-        if table and (target_names := [*roles.labels, *several(roles.split)]):
-            targets_read = [_per_prediction(column, order) for column in table.read(target_names)]
-        mark = table.mark if table else None
-        label_columns = [
-            targets.label_column(each, mark).without(unlabelled) for each in targets_read[: len(roles.labels)]
+        if as_of is not None:
+            kinds, relations, cut_notes = cut_off(kinds, relations, as_of, ignored, settled)
+            notes += cut_notes
+        notes += undated_notes(relations) if strict and not asked.times else []
+        if dangling == "add":
+            kinds = [with_ends(kind, relations, notes) for kind in kinds]
+        times = all_times([*kinds, *relations], settled)
+        structure = read_graph(
+            kinds,
+            relations,
+            times[len(kinds) :],
+            undirected=undirected,
+            drop_dangling=dangling == "drop",
+            count_repeats=count_repeats if features and (strict or count_repeats) else False,
+            notes=notes,
+        )
+        order, labelled = structure.nodes, [kind for kind in kinds if kind.labels]
+        scored_types = list(scored_types) or [kind.name for kind in labelled if kind.name]
+        scored = [index for index, kind in enumerate(kinds) if kind.name in scored_types] or list(range(len(kinds)))
+        row_ids, tables = order.row_ids(scored), [kind.table for kind in kinds]
+        raw = [
+            per_graph(
+                joined_column(tables, [kind.labels[place] if kind.labels else None for kind in kinds], order), order
+            )
+            for place in range(len(labelled[0].labels) if labelled else 0)
         ]
-        labels = targets.unlabelled(len(row_ids), task)
-        class_values: tuple[ClassValue, ...] = ()
-        if label_columns and strict:
-            labels = encode_labels(label_columns, task, spellings(as_class))
-            class_values = targets.class_values(targets_read[0], labels)
-            notes = [targets.summary(labels, inferred=not task), *labels.notes, *notes]
-        splits = []
-        if roles.split:
-            parts, note = targets.read_split(targets_read[-1])
-            splits, notes = [parts], [*notes, note] if strict else notes
+        mark = next((kind.table.mark for kind in labelled if kind.table), None)
+        own_task = None if task == "links" else task
+        labels, read, label_notes = targets.read_labels(raw, len(row_ids), mark, own_task, unlabelled, as_class, strict)
+        splits = _node_split(kinds, order, scored, notes if strict else [])
 
-    level: Level = "node" if graph_id is None else "graph"
-    metric = metric or default_metric(labels.task, labels.values)
     skeleton = dataset_of(
-        labels, "tables", graph, None, directed=directed, level=level, metric=metric, splits=tuple(splits)
+        labels,
+        "tables",
+        structure.graph,
+        None,
+        directed=structure.directed,
+        level="node" if graph_id is None else "graph",
+        metric=None if links else metric or default_metric(labels.task, labels.values),
+        splits=splits,
+        node_types=torch.from_numpy(order.types) if kinds[0].name else None,
+        type_names=tuple(kind.name for kind in kinds if kind.name),
+        node_times=_node_times(times[: len(kinds)], order),
+        edge_times=None if structure.edge_times is None else torch.from_numpy(structure.edge_times),
     )
+    with_table = next((kind for kind in labelled or kinds if kind.table), kinds[0])
+
+    def first(role: str, among: Sequence[Kind | Relation]) -> str | None:
+        return next(filter(None, (getattr(each, role) for each in among)), None)
+
     options = {
-        "id": roles.id,
-        "source": roles.source,
-        "target": roles.target,
-        "label": list(roles.labels) or None,
-        "weight": roles.weight,
-        "split": roles.split,
-        "graph_id": roles.graph or roles.edge_graph,
+        **{"id": id, "source": source, "target": target},
+        **(
+            {"id": with_table.table and with_table.id, "source": plain.ends[0], "target": plain.ends[1]}
+            if plain
+            else {}
+        ),
+        "label": list(labelled[0].labels) if labelled else None,
+        "weight": first("weight", relations),
+        "split": first("split", kinds),
+        "graph_id": first("graph", [*kinds, *relations]),
+        "time": list(asked.times),
         "task": skeleton.task,
-        "undirected": not directed,
-        "ignore": list(roles.ignored),
+        "undirected": not structure.directed,
+        "ignore": ignored,
+        "edge_features": sorted({name for relation in relations for name in relation.features}),
+        "count_repeats": structure.counted,
         "unlabelled": spellings(unlabelled),
         "for_prediction": True,
         "dangling": dangling,
-        "bipartite": bool(bipartite),
+        "bipartite": list(relations[0].types) if bipartite else False,
+        "scored_types": scored_types,
         "conventions": settled,
     }
-    return Tables(
+    relations = [
+        replace(each, table=each.table.only([name for name in each.table.names if name not in each.ends]))
+        for each in relations
+    ]
+    result = Tables(
         skeleton,
-        order.ids.alias(roles.id or "id"),
-        row_ids.alias(roles.graph or roles.edge_graph or roles.id or "id"),
-        torch.from_numpy(order.table_order()),
-        notes + graph_notes,
-        tuple(Path(each).expanduser().absolute() for each in (nodes, edges) if isinstance(each, str | os.PathLike)),
-        table,
-        roles,
-        order,
-        label_columns,
-        class_values,
+        row_ids.alias(first("graph", [*kinds, *relations]) or with_table.id),
+        torch.from_numpy(order.table_order(scored)),
+        label_notes + notes,
+        paths_of([*node_sources.values(), *edge_sources.values()]),
+        read,
         options,
+        order.ids.alias(with_table.id),
+        kinds,
+        relations,
+        structure,
+        features,
     )
+    if not links:
+        return result
+    result = result.for_links()
+    return replace(result, skeleton=replace(result.skeleton, metric=metric or result.skeleton.metric))
 
 
-def _open(
-    nodes: "Source | None",
-    edges: Source,
-    id: str | None,
-    source: str | None,
-    target: str | None,
-    taken: list[str],
-    settled: dict[str, dict[str, Any]],
-) -> tuple[Table | None, Table, str | None, str, str, list[str]]:
-    """The tables, the columns of their ids and ends, and notes. Each table helps to tell what is what in the other."""
-    options = {role: TextOptions(**{k: v for k, v in each.items() if k != "decimal"}) for role, each in settled.items()}
-    table, ids, notes = None, None, []
-    if nodes is not None:
-        table = open_table(nodes, "node", [[name] for name in several(id) or ID_NAMES], options["node"])
-        id = table.require(id, "id") if id else find_id(table)
-        notes += [*table.notes, *table.drop_repeated_headers()]
-        ids = cells.text(table.read([id])[id]) if id and isinstance(edges, str | os.PathLike) else None
-    headers = [*((source or start, target or end) for start, end in END_NAMES), *END_NAMES]
-    edge_table = open_table(edges, "edge", headers, options["edge"], ids)
-    ends = find_ends(edge_table, source, target, taken)
-    notes += [*edge_table.notes, *edge_table.drop_repeated_headers(ends, ids)]
-    if not (source and target) and tuple(map(fold, ends)) != END_NAMES[0]:
-        notes.append(f"Edges run from column {ends[0]!r} to {ends[1]!r}. Otherwise name `source` and `target`.")
-    if table and not id:
-        matching = id_candidates(table, pl.concat([cells.text(end) for end in edge_table.read(ends)]))
-        id = matching[0] if len(matching) == 1 else table.require("id", "id")
-        notes.append(f"The node ids come from column {id!r}, which alone holds the edges' ends.")
-    return table, edge_table, id, *ends, notes
+def _settle(tables: Sequence[Kind | Relation], settled: dict[str, Any], date_format: str | None) -> None:
+    """Give each table the form of its numbers and dates, and keep in ``settled`` what later tables must follow."""
+    for roles in tables:
+        if table := roles.table:
+            own = roles.labels if isinstance(roles, Kind) else several(roles.weight)
+            amounts = [name for name in (*roles.features, *own, *several(roles.time)) if name not in roles.categorical]
+            table.settle_mark(amounts, settled[roles.key].get("decimal"))
+            table.date_format = date_format
+            settled[roles.key] |= table.conventions()
 
 
-def _per_prediction(column: pl.Series, nodes: Nodes) -> pl.Series:
-    """A column in canonical order, with a row a graph in a graph-level set: the one value that its nodes give."""
-    column = column.gather(nodes.rows)
+def _node_split(kinds: Sequence[Kind], nodes: Nodes, scored: list[int], notes: list[str]) -> tuple[Split, ...]:
+    """The split of the nodes of the ``scored`` types, or of the graphs, if a column gives one."""
+    names = [kind.split if index in scored or kind.graph else None for index, kind in enumerate(kinds)]
+    if not any(names):
+        return ()
+    column = per_graph(joined_column([kind.table for kind in kinds], names, nodes), nodes)
+    parts = targets.split_parts(column)
     if "graph" not in nodes.index.columns:
-        return column
-    frame = pl.DataFrame({"graph": nodes.owners, "text": cells.text(column), "word": cells.words(column)})
-    graphs = frame.with_row_index().group_by("graph", maintain_order=True)
-    found = graphs.agg(
-        words=pl.col("word").drop_nulls().unique(maintain_order=True),
-        row=pl.col("index").sort_by(pl.col("word").is_null(), pl.col("text").is_null(), maintain_order=True).first(),
-    )
-    if len(torn := found.filter(pl.col("words").list.len() > 1)):
-        raise ValueError(
-            f"column {column.name!r} differs within {count(len(torn), 'graph')}, such as "
-            f"{nodes.row_ids[torn['graph'][0]]!r} with {listing(torn['words'][0].to_list())}. Give each graph one "
-            "value, or drop `graph_id` to predict for nodes."
-        )
-    return column.gather(found["row"])
+        parts = np.where(np.isin(nodes.types, scored), parts, -1)
+    split, note = targets.split_of(parts, f"from column {column.name!r}")
+    notes.append(note)
+    return (split,)
+
+
+def _node_times(times: Sequence[np.ndarray | None], nodes: Nodes) -> torch.Tensor | None:
+    if all(each is None for each in times):
+        return None
+    filled = [
+        np.full(size, np.nan) if each is None else each for each, size in zip(times, np.diff(nodes.starts), strict=True)
+    ]
+    return torch.from_numpy(np.concatenate(filled)[nodes.rows])

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -72,6 +73,24 @@ class Table:
         table.date_format = self.date_format
         return table
 
+    def dtype(self, name: str) -> pl.DataType:
+        """A column's type, without reading it."""
+        return next(self.blocks([name], 1), pl.DataFrame({name: []}))[name].dtype
+
+    def pick(self, names: Sequence[str], rows: np.ndarray, block_rows: int = 1 << 14) -> pl.DataFrame:
+        """These rows of these columns, in the order given, without holding the others."""
+        if not names:
+            return pl.DataFrame()
+        ascending, picked, start = np.sort(rows), [], 0
+        for block in self.blocks(names, block_rows):
+            picked.append(block[ascending[slice(*ascending.searchsorted([start, start + len(block)]))] - start])
+            start += len(block)
+        return pl.concat(picked or [self.read(names)])[ascending.searchsorted(rows)]
+
+    def only(self, names: Sequence[str]) -> "Table":
+        """A table with these columns that holds no other in memory."""
+        return self.in_memory(names)
+
     def find(self, name: str) -> str | None:
         """The column with this name, or else the one that differs from it only in case and spacing."""
         if name in self.names:
@@ -111,3 +130,22 @@ class ExtendedTable(Table):
             if name in names and kind == pl.String
         ]
         return pl.concat([frame.with_columns(as_text), added], how="vertical_relaxed")
+
+
+class CutTable(Table):
+    """The rows of a table that a boolean ``keep`` marks."""
+
+    def __init__(self, table: Table, keep: np.ndarray) -> None:
+        self.table, self.keep = table, keep
+        self.names, self.where, self.mark, self.date_format = table.names, table.where, table.mark, table.date_format
+
+    def blocks(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        start = 0
+        for block in self.table.blocks(names, rows):
+            yield block.filter(self.keep[start : (start := start + len(block))])
+
+    def read(self, names: Sequence[str]) -> pl.DataFrame:
+        return self.table.read(names).filter(self.keep) if names else pl.DataFrame()
+
+    def only(self, names: Sequence[str]) -> Table:
+        return CutTable(self.table.only(names), self.keep)

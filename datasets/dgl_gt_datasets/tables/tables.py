@@ -1,9 +1,8 @@
 """A graph that was read from tables, before its features are encoded."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,63 +10,104 @@ import torch
 from torch import Tensor
 
 from dgl_gt.data.dataset import Dataset
-from dgl_gt.data.labels import LabelColumn, amounts_of, classes_of
+from dgl_gt_datasets.arrays import is_better_sparse
 from dgl_gt_datasets.tables import targets
-from dgl_gt_datasets.tables.encoding import ClassValue, ColumnEncoding, TableEncoding
-from dgl_gt_datasets.tables.features import encode_columns, fit_columns
-from dgl_gt_datasets.tables.ids import Nodes, keys_of
-from dgl_gt_datasets.tables.names import count, listing
-from dgl_gt_datasets.tables.roles import Roles
-from dgl_gt_datasets.tables.table import Table, reading
+from dgl_gt_datasets.tables.columns import cells_of_edges, cells_of_nodes, edge_split, joined_column, per_graph
+from dgl_gt_datasets.tables.encoding import ColumnEncoding, TableEncoding
+from dgl_gt_datasets.tables.features import Matrix, encode_columns, fit_columns
+from dgl_gt_datasets.tables.labelled import LabelledSource
+from dgl_gt_datasets.tables.names import listing, several
+from dgl_gt_datasets.tables.roles import Kind, Relation
+from dgl_gt_datasets.tables.structure import Structure
+from dgl_gt_datasets.tables.table import reading
+
+_FILLED = 0.05  # about the share of a sparse column's features that are not zero
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tables:
+class Tables(LabelledSource):
     """A graph read from tables, before its features are encoded. Nodes are in an order that only their ids decide.
 
     Attributes:
-        skeleton: the graph, labels, task and split, with one constant feature.
         ids: each node's id, as it was written or typed.
-        row_ids: the id of each prediction: ``ids``, or the graph ids of a graph-level set.
-        table_order: ``predictions[table_order]`` is in the order of the node table.
-        notes: what was inferred or left out, for the user.
-        paths: the files and folders that were read.
     """
 
-    skeleton: Dataset
     ids: pl.Series
-    row_ids: pl.Series
-    table_order: Tensor
-    notes: list[str]
-    paths: tuple[Path, ...]
-    _table: Table | None
-    _roles: Roles
-    _nodes: Nodes
-    _labels: list[LabelColumn]
-    _class_values: tuple[ClassValue, ...]
-    _read_options: dict[str, Any]
+    _kinds: list[Kind]
+    _relations: list[Relation]
+    _structure: Structure
+    _has_features: bool
 
     def __repr__(self) -> str:
-        return f"Tables with the feature columns {listing(self._roles.features) or '(none)'}, on\n{self.skeleton!r}"
+        names = [name for each in (*self._kinds, *self._relations) for name in each.features]
+        return f"Tables with the feature columns {listing(names) or '(none)'}, on\n{self.skeleton!r}"
 
-    def fit(self, nodes: Tensor) -> TableEncoding:
-        """Fit the encoding of the features on these nodes alone. In a graph-level set they are nodes too."""
-        chosen = np.unique(nodes.cpu().numpy())
-        if chosen.dtype.kind not in "iu" or not len(chosen) or chosen[0] < 0 or chosen[-1] >= len(self.ids):
-            raise ValueError(f"fit needs some node indices in 0..{len(self.ids) - 1}, got {listing(chosen.tolist())}.")
-        columns: tuple[ColumnEncoding, ...] = ()
-        notes: list[str] = []
-        data = self.skeleton
-        if self._table and self._roles.features:
-            rows, owners = self._nodes.rows[chosen], self._nodes.owners[chosen]
-            classes = (
-                data.labels.numpy()[owners] if data.has_classes and data.level != "link" else np.full(len(rows), -1)
-            )
-            with reading(self._table.where):
-                columns, notes = fit_columns(self._table, self._roles.features, self._roles.categorical, rows, classes)
-        return TableEncoding(
-            columns, data.task, data.metric, data.class_names, self._class_values, self._read_options, tuple(notes)
-        )
+    @property
+    def end_names(self) -> list[tuple[str, str]]:
+        """The columns that hold the ends in each edge table."""
+        return [relation.ends for relation in self._relations]
+
+    def fit(self, nodes: Tensor, edges: Tensor | None = None) -> TableEncoding:
+        """Fit the encoding on these nodes and these stored edges alone: by default those with an end among the nodes.
+
+        In a graph-level set they are nodes too. A type that none of them has is fitted on all its nodes.
+        """
+        graph = self.skeleton.graph
+        chosen, notes = _marked(nodes, graph.num_nodes(), "node"), list[str]()
+        if not chosen.any():
+            raise ValueError("fit needs some node indices, got none.")
+        if not self._has_features:
+            return self._encoding((), (), notes)
+        with reading("the tables"):
+            columns = self._fit_nodes(chosen, notes)
+            source, target = (end.numpy() for end in graph.edges())
+            around = chosen[source] | chosen[target] if edges is None else _marked(edges, len(source), "edge")
+            return self._encoding(columns, self._fit_edges(around, notes), notes)
+
+    def _fit_nodes(self, chosen: np.ndarray, notes: list[str]) -> list[ColumnEncoding]:
+        data, nodes, columns = self.skeleton, self._structure.nodes, []
+        for index, kind in enumerate(self._kinds):
+            if kind.table and kind.features:
+                own = np.flatnonzero(nodes.types == index)
+                own = own[chosen[own]] if chosen[own].any() else own
+                has_classes = data.has_classes and data.level != "link"
+                classes = data.labels.numpy()[nodes.owners[own]] if has_classes else np.full(len(own), -1)
+                found = fit_columns(kind.table, kind, kind.features, nodes.rows[own] - nodes.starts[index], classes)
+                columns += found[0]
+                notes += found[1]
+        return columns + [ColumnEncoding("type", "flag", table=kind.name) for kind in self._kinds if self._kinds[1:]]
+
+    def _fit_edges(self, chosen: np.ndarray, notes: list[str]) -> list[ColumnEncoding]:
+        """Weights become features only beside others, or where repeats count: the filters read them anyway."""
+        columns, weights, counted = [], [], self._structure.counted
+        for relation, origins in zip(self._relations, self._structure.origins, strict=True):
+            names = [*relation.features, *several(relation.time)]
+            if origins.rows is None or not (names or counted) or not (own := chosen[origins.places]).any():
+                continue
+            rows = pl.Series(origins.table_rows[own]).unique(maintain_order=True).to_numpy()
+            form = self._read_options["conventions"][relation.key].get("time_format")
+            found, remarks = fit_columns(relation.table, relation, names, rows, np.full(len(rows), -1), form)
+            columns += found
+            notes += remarks
+            if found or counted:
+                weights += fit_columns(
+                    relation.table, relation, several(relation.weight), rows, np.full(len(rows), -1)
+                )[0]
+        joins = [each.types if self.skeleton.directed else frozenset(each.types) for each in self._relations]
+        uses = Counter(joins)
+        flags = [
+            ColumnEncoding("relation", "flag", table=each.name)
+            for each, key in zip(self._relations, joins, strict=True)
+            if uses[key] > 1
+        ]
+        if counted and not columns:
+            flagged = {flag.table for flag in flags}
+            flags += [
+                ColumnEncoding("count", "flag", table=each.name) for each in self._relations if each.name not in flagged
+            ]
+        if used := [column.name for column in columns + weights]:
+            notes.append(f"Edge features come from {listing(list(dict.fromkeys(used)))}.")
+        return columns + weights + flags
 
     def encode(self, encoding: TableEncoding | None, *, labels: bool = True) -> tuple[Dataset, list[str]]:
         """The skeleton with the encoding's features, task and classes, and notes on cells unlike those in training.
@@ -76,90 +116,152 @@ class Tables:
         """
         if encoding is None:
             raise ValueError("the model was not trained on tables, so its features have no column names to match.")
-        names = encoding.class_names
-        if not (labels and self._labels):
-            known = targets.unlabelled(len(self.row_ids), encoding.task, names)
-        elif len(self._labels) != (expected := 1 if encoding.task in ("binary", "multiclass") else len(names)):
-            raise ValueError(f"the model needs {count(expected, 'label column')}, got {listing(self._roles.labels)}.")
-        elif encoding.task in ("binary", "multiclass"):
-            known = classes_of(self._labels[0], names)
-        else:
-            known = amounts_of(self._in_order(names), encoding.task)
-        data = (
-            self.skeleton
-            if self.skeleton.level == "link"
-            else replace(
-                self.skeleton,
-                labels=known.values,
-                task=encoding.task,
-                num_classes=known.num_classes,
-                class_names=names,
-                metric=encoding.metric,
-                graph_keys=torch.tensor(keys_of(self.row_ids)) if self.skeleton.level == "graph" else None,
-            )
+        data, notes = self._labelled(encoding, labels), list[str]()
+        with reading("the tables"):
+            if encoding.columns:
+                data = replace(data, features=self._node_features(encoding, notes))
+            if encoding.edge_columns:
+                data = replace(data, edge_features=self._edge_features(encoding, notes))
+        return data, notes
+
+    def _node_features(self, encoding: TableEncoding, notes: list[str]) -> Tensor:
+        nodes, runs = self._structure.nodes, _runs(encoding.columns, self._kinds)
+        filled = [
+            (index, column.width * (_FILLED if column.is_sparse else 1)) for index, _, run in runs for column in run
+        ]
+        entries = sum(len(nodes.of_type(index)) * width for index, width in filled)
+        may_be_sparse = self.skeleton.level != "graph" and any(column.is_sparse for column in encoding.columns)
+        out = Matrix(
+            len(self.ids), encoding.width, may_be_sparse and is_better_sparse(len(self.ids), encoding.width, entries)
         )
-        if not encoding.columns:
-            return data, []
-        if self._table is None:
-            wanted = listing([column.name for column in encoding.columns])
-            raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
-        with reading(self._table.where):
-            features, notes = encode_columns(self._table, encoding.columns, self.ids, self._nodes.positions)
-        return replace(data, features=torch.from_numpy(features)), notes
+        for index, start, run in runs:
+            kind, positions = self._kinds[index], nodes.of_type(index)
+            if run[0].kind == "flag":
+                out.put_ones(positions, np.full(len(positions), start))
+            elif kind.table is None:
+                wanted = listing([column.name for column in run]) + f" for {kind.name}" * bool(kind.name)
+                raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
+            else:
+                notes += encode_columns(
+                    kind.table, kind, run, out, start, positions, lambda node: f"for id {self.ids[node]!r}"
+                )
+        return out.tensor()
 
-    def known_labels(self, encoding: TableEncoding) -> list[pl.Series]:
-        """The cells of the encoding's label columns in ``table_order``, or nothing unless it has them all.
+    def _edge_features(self, encoding: TableEncoding, notes: list[str]) -> Tensor:
+        out = np.zeros((self.skeleton.graph.num_edges(), encoding.edge_width), np.float32)
+        for index, start, run in _runs(encoding.edge_columns, self._relations):
+            relation, origins = self._relations[index], self._structure.origins[index]
+            if run[0].kind == "flag":
+                out[origins.places, start] = 1
+                continue
+            part = Matrix(origins.size, width := sum(column.width for column in run))
+            notes += encode_columns(
+                relation.table, relation, run, part, 0, np.arange(origins.size), lambda row: f"in row {row + 1:,}"
+            )
+            out[origins.places, start : start + width] = part.tensor().numpy()[origins.table_rows]
+        return torch.from_numpy(out)
 
-        They are not read as labels, so they may hold anything. A graph has the first that its nodes give.
-        """
-        table, names = self._table, encoding.read_options.get("label") or ["label"]
-        if table is None or len(found := list(filter(None, map(table.find, names)))) < len(names):
-            return []
-        owners = pl.Series(" ".join(["row of", *found]), self._nodes.owners[self._nodes.positions])  # a name of its own
-        with reading(table.where):
-            by_row = table.read(found).group_by(owners, maintain_order=True)
-            return by_row.agg(pl.all().drop_nulls().first()).get_columns()[1:]
+    def _label_cells(self, names: Sequence[str]) -> tuple[list[pl.Series], str | None]:
+        scored, nodes = self._read_options["scored_types"], self._structure.nodes
+        tables = [kind.table if not scored or kind.name in scored else None for kind in self._kinds]
+        tables = [table if table and all(map(table.find, names)) else None for table in tables]
+        if (first := next(filter(None, tables), None)) is None:
+            return [], None
+        with reading(first.where):
+            columns = [
+                joined_column(tables, [table.find(name) if table else None for table in tables], nodes)
+                for name in names
+            ]
+            return [per_graph(column, nodes, strict=False) for column in columns], first.mark
 
-    def usable_labels(self, encoding: TableEncoding) -> Dataset:
-        """The skeleton with ``known_labels`` as the encoding's labels. A cell that is none of them is unlabelled."""
-        data, order = self.encode(replace(encoding, columns=()), labels=False)[0], self.table_order.argsort().numpy()
-        mark = self._table.mark if self._table else None
-        if not (columns := [targets.label_column(each.gather(order), mark) for each in self.known_labels(encoding)]):
-            return data
-        columns = [each.without(encoding.read_options.get("unlabelled") or ()) for each in columns]
-        if data.has_classes:
-            return replace(data, labels=classes_of(columns[0], encoding.class_names, strict=False).values)
-        values = torch.from_numpy(np.stack([each.numbers[each.codes] for each in columns], 1)).float()
-        usable = values.isfinite() if data.task == "regression" else (values == 0) | (values == 1)
-        return replace(data, labels=values.where(usable, torch.nan))
+    def node_cells(self, nodes: Tensor) -> pl.DataFrame:
+        """The tables' own cells for these nodes, in the order given. A node without a table has only its id."""
+        return cells_of_nodes(self._kinds, self._structure.nodes, nodes.cpu().numpy())
+
+    def edge_cells(self, edges: Tensor) -> pl.DataFrame:
+        """Likewise for these stored edges. The reverse of a row has that row's cells."""
+        return cells_of_edges(self._relations, self._structure, edges.cpu().numpy())
 
     def for_links(self) -> "Tables":
-        """The same tables, for predicting their links."""
-        return replace(
-            self,
-            skeleton=self.skeleton.for_links(),
-            _labels=[],
-            _read_options=self._read_options | {"task": "links", "label": None},
-        )
+        """The same tables, for predicting their links. A split column of the edges gives the split."""
+        if self.skeleton.level == "link":
+            return self
+        data, notes = edge_split(self.skeleton.for_links(), self._relations, self._structure)
+        labels = [name for kind in self._kinds for name in (*kind.labels, *several(kind.split))]
+        options = {
+            **self._read_options,
+            **{"task": "links", "label": None, "scored_types": [], "ignore": [*self._read_options["ignore"], *labels]},
+            "split": next(filter(None, (relation.split for relation in self._relations)), None),
+        }
+        notes = [note for note in self.notes if not note.startswith(("Task:", "Split"))] + notes
+        order = torch.from_numpy(self._structure.nodes.positions.copy())
+        fields = {"skeleton": data, "row_ids": self.ids, "table_order": order, "notes": notes}
+        return replace(self, **fields, _targets=targets.Targets(), _read_options=options)  # type: ignore[arg-type]
 
     def in_memory(self) -> "Tables":
         """These tables with no tie to a file: features in Parquet are otherwise read when they are needed."""
-        if (table := self._table) is None:
-            return self
-        return replace(self, _table=table.in_memory([*self._roles.features, *self._roles.labels]))
+        kinds = [
+            replace(each, table=each.table and each.table.in_memory([*each.features, *each.labels]))
+            for each in self._kinds
+        ]
+        relations = [
+            replace(each, table=each.table.in_memory([*_encoded(each), *several(each.split)]))
+            for each in self._relations
+        ]
+        return replace(self, _kinds=kinds, _relations=relations)
 
     def feature_texts(self) -> Iterator[str]:
         """Everything that the features depend on, as pieces of text to hash."""
-        if self._table is not None:
-            yield repr((self._roles.features, self._roles.categorical, self._table.mark))
-            yield from filter(None, [self._table.date_format])
-            for column in self._table.read(self._roles.features):
-                yield str(column.dtype)
-                for block in column.gather(self._nodes.rows).to_frame().iter_slices(1 << 16):
-                    yield repr(block.to_series().to_list())
+        nodes, origins = self._structure.nodes, self._structure.origins
+        tables: list[tuple[Kind | Relation, Sequence[str], np.ndarray]] = [
+            (kind, kind.features, nodes.rows[nodes.types == index] - nodes.starts[index])
+            for index, kind in enumerate(self._kinds)
+        ]
+        tables += [
+            (each, _encoded(each), own.table_rows)
+            for each, own in zip(self._relations, origins, strict=True)
+            if each.features or each.time
+        ]
+        if self._has_features and (self._structure.counted or self._kinds[0].name):
+            yield repr(
+                (
+                    self._structure.counted,
+                    [(each.name, len(own.places)) for each, own in zip(self._relations, origins, strict=True)],
+                )
+            )
+        for roles, names, rows in tables:
+            if roles.table is not None and self._has_features:
+                yield repr((roles.features, roles.categorical, roles.table.mark))
+                yield from filter(None, [roles.table.date_format, roles.dated])
+                for column in roles.table.read(names):
+                    yield str(column.dtype)
+                    for block in column.gather(rows).to_frame().iter_slices(1 << 16):
+                        yield repr(block.to_series().to_list())
 
-    def _in_order(self, names: Sequence[str]) -> list[LabelColumn]:
-        """The label columns, matched by name if they have these names."""
-        by_name = {column.name: column for column in self._labels}
-        found = [self._table.find(name) for name in names] if self._table else []
-        return [by_name[name] for name in found if name] if set(found) == set(by_name) else self._labels
+
+def _encoded(relation: Relation) -> list[str]:
+    return [name for name in (*relation.features, relation.time, relation.weight) if name]
+
+
+def _marked(indices: Tensor, total: int, unit: str) -> np.ndarray:
+    given, marked = indices.cpu().numpy(), np.zeros(total, bool)
+    if len(given) and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= total):
+        raise ValueError(f"fit needs {unit} indices in 0..{total - 1}, got {listing(given.tolist())}.")
+    marked[given.astype(np.int64)] = True
+    return marked
+
+
+def _runs(
+    columns: Sequence[ColumnEncoding], tables: Sequence[Kind | Relation]
+) -> list[tuple[int, int, list[ColumnEncoding]]]:
+    """Each stretch of one table's columns, or each flag, with the index of the table and of its first feature."""
+    names, runs, start = [each.name for each in tables], list[tuple[int, int, list[ColumnEncoding]]](), 0
+    for column in columns:
+        if column.table not in names:
+            raise ValueError(f"the model needs a table for {column.table or 'one type of node'}, got {listing(names)}.")
+        if runs and (last := runs[-1][2][-1]).table == column.table and "flag" not in (last.kind, column.kind):
+            runs[-1][2].append(column)
+        else:
+            runs.append((names.index(column.table), start, [column]))
+        start += column.width
+    return runs

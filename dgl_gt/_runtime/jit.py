@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numba
 import numpy as np
 import torch
 import xxhash
+from numba.core import event
 from numba.core.registry import cpu_target
 
 # Only ``prange`` loops are threaded; Numba's other parallel rewrites just lengthen compilation.
@@ -82,6 +84,22 @@ def _sources_digest(folder: Path) -> str:
     return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in sorted(folder.glob("*.py"))))
 
 
+@functools.cache
+def _announce() -> None:
+    if sys.stderr is not None:
+        print("dgl-gt: compiling kernels for this processor. It takes up to half a minute, once.", file=sys.stderr)
+
+
+class _Announcer(event.Listener):
+    """Numba tells it of a compilation, and not of a load from the cache."""
+
+    def on_start(self, event: object) -> None:
+        _announce()
+
+    def on_end(self, event: object) -> None:
+        pass
+
+
 def _compile(function: Kernel, signature: str, constants: tuple[object, ...]) -> Kernel:
     """A cache that is missing, damaged, full or read-only costs a compilation and nothing else."""
     start, digest = time.perf_counter(), _sources_digest(Path(function.__code__.co_filename).parent)
@@ -90,7 +108,8 @@ def _compile(function: Kernel, signature: str, constants: tuple[object, ...]) ->
     dispatcher: Any = jit()(function)
     try:
         dispatcher.enable_caching()
-        dispatcher.compile(signature)
+        with event.install_listener("numba:compile", _Announcer()):
+            dispatcher.compile(signature)
     except Exception:  # a damaged file may raise anything, and a fault of the kernel's own is raised again below
         if not dispatcher.overloads:
             with contextlib.suppress(OSError):

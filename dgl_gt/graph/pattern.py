@@ -178,16 +178,19 @@ class Pattern:
 
     def diagonal_blocks(self, blocks: Sequence[slice]) -> "Pattern":
         """Join these blocks of a block-diagonal pattern, in the order given: the pattern of a shuffled batch."""
-        parts = [self.rows(block) for block in blocks]
-        indptr = offsets_of(torch.cat([part.degrees for part in parts]))
-        joined: dict[str, Any] = {
-            name: torch.cat([getattr(part, name) for part in parts]) for name in self._pair_fields()
-        }
-        row = 0
-        for block, columns in zip(blocks, joined["indices"].split([part.num_pairs for part in parts]), strict=True):
-            columns += row - block.start
+        indptr = self.indptr.numpy()  # NumPy slices in a tenth of torch's time, and a batch may have hundreds
+        spans = [slice(indptr[block.start], indptr[block.stop]) for block in blocks]
+        arrays = {name: getattr(self, name).numpy() for name in self._pair_fields()}
+        joined: dict[str, Any] = {name: np.concatenate([x[span] for span in spans]) for name, x in arrays.items()}
+        starts, row, pair = [], 0, 0
+        for block, span in zip(blocks, spans, strict=True):
+            starts.append(indptr[block] + (pair - span.start))
+            joined["indices"][pair : (pair := pair + span.stop - span.start)] += row - block.start
             row += block.stop - block.start
-        return replace(self, indptr=indptr, num_cols=row, **joined).known_symmetric(self._symmetric)
+        joined = {
+            name: torch.from_numpy(x) for name, x in {**joined, "indptr": np.concatenate([*starts, [pair]])}.items()
+        }
+        return replace(self, num_cols=row, **joined).known_symmetric(self._symmetric)
 
     def _pair_fields(self) -> list[str]:
         return [name for name in ("indices", "weights", "kinds", "slots") if getattr(self, name) is not None]

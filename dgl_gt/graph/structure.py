@@ -13,7 +13,16 @@ from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph import khop, slots
-from dgl_gt.graph.build import check_weights, checked_ids, edge_weights, graph_sizes, node_keys, offsets_of, owners_of
+from dgl_gt.graph.build import (
+    check_weights,
+    checked_ids,
+    edge_weights,
+    graph_sizes,
+    node_keys,
+    offsets_of,
+    owners_of,
+    ranges,
+)
 from dgl_gt.graph.edges import EdgeKind, Flow, StoredEdges, flows_of
 from dgl_gt.graph.expander import expander_pattern, interaction_pattern
 from dgl_gt.graph.foreign import as_dgl, content_hash
@@ -60,6 +69,19 @@ class Structure:
             return build(self)
 
         return self.derived(key, lambda: join_or_build().with_edges(flow and self.stored_edges(flow)))
+
+    @untraced
+    def by_node(self, key: Hashable, build: Callable[["Structure"], Tensor]) -> Tensor:
+        """A row a node that depends only on its own graph. A batch that was cut from a larger one takes its rows."""
+
+        def cut_or_build() -> Tensor:
+            if self._parent is None:
+                return build(self)
+            parent, members = self._parent
+            starts = torch.tensor([member.start for member in members], dtype=torch.int64)
+            return parent.by_node(key, build).index_select(0, ranges(starts, self.sizes))
+
+        return self.derived(key, cut_or_build)
 
     def _if_it_fits(self, key: Hashable, flow: Flow | None, build: Callable[["Structure"], Pattern]) -> Pattern | None:
         with contextlib.suppress(khop.PatternTooLargeError):
@@ -154,6 +176,16 @@ class Structure:
         return self.derived(
             ("slotted", flow), lambda: slots.neighbor_slots(self.adjacency(flow), self.adjacency(flow, loops=True))
         )
+
+    @untraced
+    def complete(self) -> Pattern:
+        """All pairs within each graph. Only for small graphs: ``AllPairs`` is never built."""
+
+        def build() -> Pattern:
+            starts, degrees = offsets_of(self.sizes)[self.owners], self.sizes[self.owners]
+            return Pattern(offsets_of(degrees), ranges(starts, degrees).int(), self.num_nodes).known_symmetric()
+
+        return self.derived("complete", build)
 
     def expander(self, degree: int, seed: int) -> Pattern:
         """A random expander within each graph."""

@@ -12,12 +12,18 @@ from dgl_gt.nn.edges import EdgeSum
 from dgl_gt.nn.encodings import RPEARL, GNNEncoding
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.filters import FilterStack, GraphConv, GraphFilter
+from dgl_gt.nn.gps import GINE, GPS, Beside, GlobalAttention, WalkEncoding
 from dgl_gt.nn.hybrid import HybridBlock, HybridTransformer
 from dgl_gt.nn.networks import Exphormer, FilterNetwork, GraphTransformer, Network, TransformerBlock
 from dgl_gt.nn.readout import Readout
+from dgl_gt.nn.weights import AttentionWeights, attention_weights
 
 __all__ = [
+    "GINE",
+    "GPS",
     "RPEARL",
+    "AttentionWeights",
+    "Beside",
     "DenseAttention",
     "EdgeSum",
     "Exphormer",
@@ -25,6 +31,7 @@ __all__ = [
     "FilterNetwork",
     "FilterStack",
     "GNNEncoding",
+    "GlobalAttention",
     "GraphConv",
     "GraphFilter",
     "GraphTransformer",
@@ -36,6 +43,8 @@ __all__ = [
     "Readout",
     "SparseAttention",
     "TransformerBlock",
+    "WalkEncoding",
     "attention_constants",
+    "attention_weights",
     "by_rows",
 ]

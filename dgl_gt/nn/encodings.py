@@ -49,6 +49,8 @@ class RPEARL(GNNEncoding):
     Training draws ``probes`` fresh signals from ``N(probe_mean, 1)``. In ``eval()`` the ``eval_probes`` signals are a
     function of ``seed`` and each node's key. Probes run in groups that share each sparse product. Where one group
     cannot hold them all, the backward pass recomputes each group, so memory does not grow with their number.
+
+    The final norm's weights start at ``gain``. At 1, the probes' noise drowns the features that it is added to.
     """
 
     def __init__(
@@ -57,19 +59,20 @@ class RPEARL(GNNEncoding):
         hidden: int = 16,
         num_layers: int = 3,
         order: int = 1,
-        aggregation: str = "sum",
+        aggregation: str = "symmetric",
         dropout: float = 0.0,
         direction: str = "undirected",
         probes: int = 4,
         eval_probes: int | None = None,
         probe_mean: float = 1.0,
         seed: int = 0,
+        gain: float = 0.1,
     ) -> None:
         super().__init__(1, out_feats, hidden, num_layers, order, aggregation, dropout, direction)
         self.probes, self.eval_probes = probes, probes if eval_probes is None else eval_probes
         check_counts(probes=self.probes, eval_probes=self.eval_probes)
         self.probe_mean, self.seed = probe_mean, seed
-        self.normalize = Rowwise(out_feats)
+        self.normalize = Rowwise(out_feats, gain=gain)
         self.whole_width = max(self.gnn.whole_width + hidden, hidden + 2 * out_feats) + 8  # 8: while hashing the keys
 
     @untraced

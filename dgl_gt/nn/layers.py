@@ -36,7 +36,15 @@ class Linear(nn.Linear):
 
 
 class LayerNorm(nn.LayerNorm):
-    """``dropout(relu(layer_norm(x))) + add`` in one pass."""
+    """``dropout(relu(layer_norm(x))) + add`` in one pass. Its weights start at ``gain``."""
+
+    def __init__(self, width: int, gain: float = 1.0) -> None:
+        self.gain = gain
+        super().__init__(width)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.constant_(self.weight, self.gain)
 
     def forward(self, input: Tensor, relu: bool = False, dropout: float = 0.0, add: Tensor | None = None) -> Tensor:
         return rowwise(input, norm=(self.weight, self.bias), relu=relu, dropout=dropout, add=add)
@@ -45,10 +53,10 @@ class LayerNorm(nn.LayerNorm):
 class Rowwise(Layer):
     """``dropout(relu(layer_norm(x))) + add`` in one pass. There is a LayerNorm if its width ``norm`` is given."""
 
-    def __init__(self, norm: int | None = None, relu: bool = False, dropout: float = 0.0) -> None:
+    def __init__(self, norm: int | None = None, relu: bool = False, dropout: float = 0.0, gain: float = 1.0) -> None:
         super().__init__()
         check_dropout(dropout)
-        self.norm = None if norm is None else LayerNorm(norm)
+        self.norm = None if norm is None else LayerNorm(norm, gain)
         self.relu, self.dropout = relu, dropout
 
     def forward(self, x: Tensor, add: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Whole models: a stem and a body that embed the nodes, an optional readout, and a head."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -149,6 +150,7 @@ class GraphTransformer(Network):
     """Pre-norm transformer blocks on ``Linear(x) + encoding(graph, x)``. The encoding may be any module.
 
     ``edge_sum`` adds each node's edges to that input, which is how dense attention sees them.
+    With ``encoding_only`` there is no ``Linear(x)``, as in the paper's equation 8.
     """
 
     def __init__(
@@ -160,10 +162,14 @@ class GraphTransformer(Network):
         readout: str | None = None,
         edge_feats: int = 0,
         edge_sum: EdgeSum | None = None,
+        encoding_only: bool = False,
     ) -> None:
+        if encoding_only and encoding is None:
+            raise ValueError("encoding_only needs an encoding, or the transformer would have no input.")
         edge_hidden = edge_feats_of(*blocks, encoding, edge_sum)
         super().__init__(in_feats, blocks[0].hidden, out_feats, readout, edge_feats, edge_hidden)
-        self.input, self.encoding, self.edge_sum = Linear(in_feats, self.hidden), encoding, edge_sum
+        self.input = None if encoding_only else Linear(in_feats, self.hidden)
+        self.encoding, self.edge_sum = encoding, edge_sum
         self.blocks, self.norm = nn.ModuleList(blocks), Rowwise(self.hidden)
 
     @property
@@ -172,7 +178,7 @@ class GraphTransformer(Network):
 
     def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
         encoded = None if self.encoding is None else call_part(self.encoding, structure, x, edges).to(x.dtype)
-        h = self.input(x, encoded)
+        h: Any = encoded if self.input is None else self.input(x, encoded)
         h = h if self.edge_sum is None else call_part(self.edge_sum, structure, h, edges)
         return h.to(x.dtype)  # under autocast too, residuals add up in the weights' type
 

@@ -8,12 +8,12 @@ from dgl_gt.graph.structure import Graph, structure_of
 
 
 class Readout(nn.Module):
-    """The ``"sum"``, ``"mean"`` or ``"max"`` over each graph's nodes. A graph without nodes gets zeros."""
+    """The ``"sum"``, ``"mean"`` or ``"max"`` over each graph's nodes, times ``gain``. Without nodes, zeros."""
 
-    def __init__(self, reduce: str) -> None:
+    def __init__(self, reduce: str, gain: float = 1.0) -> None:
         super().__init__()
         check_choice("readout", reduce, ("sum", "mean", "max"))
-        self.reduce = reduce
+        self.reduce, self.gain = reduce, gain
 
     def forward(self, graph: Graph, x: Tensor) -> Tensor:
         """Map ``[N, F]`` to ``[B, F]``."""
@@ -22,6 +22,9 @@ class Readout(nn.Module):
         exact = x.to(torch.promote_types(x.dtype, torch.float32))
         out = exact.new_zeros(len(structure.sizes), x.shape[1])
         if self.reduce == "max":
-            return out.scatter_reduce(0, owners[:, None].expand_as(x), exact, "amax", include_self=False).to(x.dtype)
-        out = out.index_add(0, owners, exact)
-        return (out if self.reduce == "sum" else out / structure.sizes.clamp(min=1).to(x.device)[:, None]).to(x.dtype)
+            out = out.scatter_reduce(0, owners[:, None].expand_as(x), exact, "amax", include_self=False)
+        else:
+            out = out.index_add(0, owners, exact)
+        if self.reduce == "mean":
+            out = out / structure.sizes.clamp(min=1).to(x.device)[:, None]
+        return (out if self.gain == 1 else self.gain * out).to(x.dtype)

@@ -38,7 +38,8 @@ def _pair_rows(pattern: Pattern, table: Tensor) -> Tensor:
     """The row of a table that each pair reads. Shared rows are constants."""
     if pattern.slots is None:
         return table
-    return torch.cat([table[: pattern.shared_slots].detach(), table[pattern.shared_slots :]])[pattern.slots.long()]
+    rows = table[pattern.slots.long()]
+    return rows.where((pattern.slots >= pattern.shared_slots)[:, None], rows.detach()) if pattern.shared_slots else rows
 
 
 def attention_weights(
@@ -90,6 +91,16 @@ def sparse_attention(
         columns = source[:, None] * q.shape[1] + torch.arange(q.shape[1], device=q.device)
         weights = weights * keep_mask(seed, target[:, None], columns, dropout) / (1 - dropout)
     return q.new_zeros(q.shape).index_add(0, target, weights[..., None] * values)
+
+
+def rectified_sum(pattern: Pattern, x: Tensor, edge_features: Tensor, edge_map: Tensor) -> Tensor:
+    """``y_i = sum_j w_ij relu(x_j + e_ij W)``."""
+    pattern = pattern.to(x.device)
+    source, target = pattern.edges()
+    messages = (x[source] + _pair_rows(pattern, edge_features) @ edge_map).relu()
+    if pattern.weights is not None:
+        messages = messages * pattern.weights[:, None]
+    return x.new_zeros(pattern.num_rows, x.shape[1]).index_add(0, target, messages.to(x.dtype))
 
 
 def dense_attention(sizes: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

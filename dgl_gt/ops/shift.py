@@ -22,8 +22,10 @@ def check_aggregation(aggregation: str) -> None:
 
     ``quarter`` is ``D_in^-1/4 A D_out^-1/4`` (Koke and Cremers, 2024), which keeps more of the degree. It is scaled so
     that in each graph the rows with an edge add up to 1 on average.
+
+    ``laplacian`` is ``D_in - A``, the shift of the paper's equation 2.
     """
-    check_choice("aggregation", aggregation, _POWERS)
+    check_choice("aggregation", aggregation, [*_POWERS, "laplacian"])
 
 
 def _scaled(x: Tensor, factors: Tensor | None, overwrite: bool) -> Tensor:
@@ -35,19 +37,25 @@ def _scaled(x: Tensor, factors: Tensor | None, overwrite: bool) -> Tensor:
 
 @dataclass(frozen=True)
 class Shift:
-    """``S = diag(left) A diag(right)``. Scaling nodes instead of edges keeps propagation on DGL's fastest kernel."""
+    """``S = diag(left) A diag(right) + diag(diagonal)``.
+
+    Scaling nodes instead of edges keeps propagation on DGL's fastest kernel.
+    """
 
     pattern: Pattern
     left: Tensor | None
     right: Tensor | None
+    diagonal: Tensor | None = None
 
     def __call__(self, x: Tensor, overwrite: bool = False) -> Tensor:
         """``S x``. With ``overwrite``, ``x`` may be changed."""
-        return _scaled(propagate(self.pattern, _scaled(x, self.right, overwrite)), self.left, overwrite=True)
+        y = propagate(self.pattern, _scaled(x, self.right, overwrite and self.diagonal is None))
+        y = _scaled(y, self.left, overwrite=True)
+        return y if self.diagonal is None else y.add_(_scaled(x, self.diagonal, overwrite))
 
     @property
     def transposed(self) -> "Shift":
-        return Shift(self.pattern.transposed, self.right, self.left)
+        return Shift(self.pattern.transposed, self.right, self.left, self.diagonal)
 
 
 def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device: torch.device) -> Tensor | None:
@@ -77,6 +85,9 @@ def shift_of(
 
     def build() -> Shift:
         pattern = structure.adjacency(flow, loops)
+        if aggregation == "laplacian":
+            minus = torch.full((pattern.num_rows,), -1.0, device=device)
+            return Shift(pattern, minus, None, _degree_power(pattern, 1.0, False, device))
         left, right = _POWERS[aggregation] if isinstance(aggregation, str) else aggregation
         shift = Shift(pattern, _degree_power(pattern, left, False, device), _degree_power(pattern, right, True, device))
         return _with_unit_rows(shift, structure) if aggregation == "quarter" else shift

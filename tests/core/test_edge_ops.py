@@ -95,3 +95,30 @@ def test_slots_outside_the_table_are_refused(slot, message):
     pattern = Pattern(torch.tensor([0, 1]), torch.zeros(1).int(), 1, slots=torch.tensor([slot]).int())
     with pytest.raises(ValueError, match=message):
         ops.sparse_attention(pattern, *torch.ones(3, 1, 2, 4), bias=torch.ones(3, 2))
+
+
+@pytest.mark.parametrize(("width", "order"), [(64, 1), (21, 1), (21, 2), (600, 1)])
+def test_rectified_sum_adds_a_message_for_each_stored_edge(awkward_graph, width, order):
+    graph = awkward_graph()
+    (source, target), count = graph.edges(), graph.num_edges()
+
+    def expected(x, edges, edge_map):
+        return torch.eye(40).double()[:, target] @ (x[source] + edges @ edge_map).relu()
+
+    inputs = torch.randn(40, width), torch.randn(count, 3), torch.randn(3, width)
+    assert_matches(lambda *x: ops.rectified_sum(graph, *x).square(), lambda *x: expected(*x).square(), inputs, order)
+
+
+def test_rectified_sum_weighs_the_pairs_of_a_block(awkward_graph, dense_adjacency):
+    graph = awkward_graph()
+    graph.edata["weight"] = torch.rand(graph.num_edges())
+    block, matrix = structure_of(graph).stored().rows(slice(0, 9)), dense_adjacency(graph)[:9]
+
+    def expected(x, edges, edge_map):
+        by_pair = edges.new_zeros(9, 40, 3).masked_scatter(matrix[..., None] > 0, edges)
+        return (matrix[..., None] * (x + by_pair @ edge_map).relu()).sum(1)
+
+    inputs = torch.randn(40, 64), torch.randn(block.num_pairs, 3), torch.randn(3, 64)
+    assert_matches(lambda *x: ops.rectified_sum(block, *x), expected, inputs)
+    with pytest.raises(ValueError, match=r"edge_map must be \[3, 64\]"):
+        ops.rectified_sum(block, *inputs[:2], torch.ones(3, 63))

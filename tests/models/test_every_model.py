@@ -171,7 +171,7 @@ def test_autocast_stays_close_and_trains(name, options, awkward_graph):
 
 
 @pytest.mark.parametrize(
-    "name", ["gcn", "tagcn", "gt-gnn", "gt-rpearl", "sgt-gnn", "sgt-rpearl", "exphormer", "sgt-hybrid"]
+    "name", ["gcn", "tagcn", "gt-gnn", "gt-rpearl", "sgt-gnn", "sgt-rpearl", "exphormer", "sgt-hybrid", "gps"]
 )
 def test_degree_reaches_a_model_without_features(name):
     model = zoo.build(name, in_feats=1, out_feats=3).eval()
@@ -182,7 +182,14 @@ def test_degree_reaches_a_model_without_features(name):
 @pytest.mark.filterwarnings("ignore")  # the compiler's own
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("tagcn", {}), ("sgt-rpearl", {"hops": 2}), ("gt", {}), ("exphormer", {}), ("sgt-gnn", {"edge_feats": 2})],
+    [
+        ("tagcn", {}),
+        ("sgt-rpearl", {"hops": 2}),
+        ("gt", {}),
+        ("exphormer", {}),
+        ("sgt-gnn", {"edge_feats": 2}),
+        ("gps", {"edge_feats": 2}),
+    ],
 )
 def test_torch_compile_settles_on_batches_of_changing_size(name, options, awkward_graph):
     model, compilations, counts = build(name, num_layers=1, readout="mean", **options), [], []

@@ -17,6 +17,8 @@ def directed_matrices(matrix, direction):
 
 
 def normalised(matrix, aggregation):
+    if aggregation == "laplacian":
+        return matrix.sum(1).diag() - matrix
     rows, columns = (matrix.sum(axis).pow(-1).nan_to_num(posinf=0) for axis in (1, 0))
     return {"sum": matrix, "mean": rows[:, None] * matrix, "symmetric": rows.sqrt()[:, None] * matrix * columns.sqrt()}[
         aggregation
@@ -24,7 +26,7 @@ def normalised(matrix, aggregation):
 
 
 @every_direction
-@pytest.mark.parametrize("aggregation", ["symmetric", "mean", "sum"])
+@pytest.mark.parametrize("aggregation", ["symmetric", "mean", "sum", "laplacian"])
 @pytest.mark.parametrize("in_feats", [2, 9])
 def test_filter_is_a_polynomial_of_the_shift(direction, aggregation, in_feats, awkward_graph, dense_adjacency):
     graph, layer, x = awkward_graph(), nn.GraphFilter(in_feats, 4, 2, aggregation, direction), torch.randn(40, in_feats)
@@ -127,3 +129,14 @@ def test_rpearl_tells_circular_skip_link_graphs_apart_and_gcn_cannot():
     assert (model.eval()(graph, x).argmax(1) == labels).float().mean() >= 0.9
     plain = zoo.build("gcn", **options).eval()(graph, x)
     assert_close(plain, plain[:1].expand_as(plain))
+
+
+def test_the_encoding_alone_can_be_the_input(awkward_graph):
+    model = zoo.build("gt-gnn", in_feats=5, out_feats=3, num_layers=1, encoding_only=True).eval()
+    graph, x = awkward_graph(), torch.randn(40, 5)
+    assert_close(model(graph, x), model.head(model.norm(model.blocks[0](graph, model.encoding(graph, x)))))
+
+
+def test_rpearl_starts_too_small_to_drown_the_features(awkward_graph):
+    model, graph, x = zoo.build("sgt-rpearl", in_feats=5, out_feats=3), awkward_graph(), torch.randn(40, 5)
+    assert 0 < model.encoding(graph).std() < 0.25 * model.input(x).std()

@@ -4,7 +4,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import zoo
-from zoo.models import registry
+from zoo.models import registry, upgrade_config
 
 
 @pytest.mark.parametrize(
@@ -88,3 +88,10 @@ def test_a_cell_that_is_run_again_replaces_its_model(monkeypatch):
     assert zoo.options("mine") == {"depth": 2}
     with pytest.raises(ValueError, match="already registered"):
         zoo.register("mine")(lambda in_feats, out_feats: None)
+
+
+def test_a_config_of_the_first_release_keeps_its_behaviour():
+    upgraded = upgrade_config({"name": "sgt-rpearl", "in_feats": 3, "out_feats": 2})
+    assert zoo.build(**upgraded).encoding.normalize.norm.weight.unique().tolist() == [1]
+    for config in (zoo.config(zoo.build("sgt-rpearl", in_feats=3, out_feats=2)), {"name": "mine"}):
+        assert upgrade_config(config) == config

@@ -1,1 +1,5 @@
 """Models by name: builders, the registry and presets."""
+
+from zoo.models.upgrades import upgrade_config
+
+__all__ = ["upgrade_config"]

@@ -72,6 +72,19 @@ class Hybrid(Shared):
     norm_limit: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Molecular(Shared):
+    """The options of GPS, whose defaults suit molecules. ``ffn_hidden`` defaults to ``hidden``."""
+
+    num_layers: int = 6
+    dropout: float = 0.0
+    edge_hidden: int = 16
+    num_heads: int = 4
+    ffn_hidden: int | None = None
+    attention_dropout: float = 0.0
+    norm_limit: float | None = None
+
+
 def _linear(shared: Shared, widths: tuple[int, int]) -> Module:
     return nn.GraphFilter(*widths, order=0)
 
@@ -118,15 +131,16 @@ def _rpearl(
     pe_hidden: int = 16,
     pe_layers: int = 3,
     pe_order: int = 1,
-    pe_aggregation: str = "sum",
+    pe_aggregation: str = "symmetric",
     pe_dropout: float = 0.0,
     probes: int = 4,
     eval_probes: int | None = None,
     probe_mean: float = 1.0,
+    pe_gain: float = 0.1,
 ) -> Module:
     check_counts(pe_hidden=pe_hidden, pe_layers=pe_layers)
     filters = pe_hidden, pe_layers, pe_order, pe_aggregation, pe_dropout, shared.direction
-    return nn.RPEARL(shared.hidden, *filters, probes, eval_probes, probe_mean, shared.seed)
+    return nn.RPEARL(shared.hidden, *filters, probes, eval_probes, probe_mean, shared.seed, pe_gain)
 
 
 def _edge_input(shared: Attending) -> tuple[int, nn.EdgeSum | None]:
@@ -134,11 +148,14 @@ def _edge_input(shared: Attending) -> tuple[int, nn.EdgeSum | None]:
     return shared.edge_feats, edge_sum
 
 
-def _transformer(shared: Attending, attention: Part, encoding: Part = lambda: None) -> Module:
+def _encoded(shared: Attending, attention: Part, encoding: Part, *, encoding_only: bool = False) -> Module:
     blocks = [nn.TransformerBlock(attention(), shared.ffn_hidden, shared.dropout) for _ in range(shared.num_layers)]
-    return nn.GraphTransformer(
-        shared.in_feats, shared.out_feats, blocks, encoding(), shared.readout, *_edge_input(shared)
-    )
+    rest = encoding(), shared.readout, *_edge_input(shared), encoding_only
+    return nn.GraphTransformer(shared.in_feats, shared.out_feats, blocks, *rest)
+
+
+def _transformer(shared: Attending, attention: Part) -> Module:
+    return _encoded(shared, attention, lambda: None)
 
 
 def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
@@ -162,6 +179,20 @@ def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter") -> 
     return nn.HybridTransformer(
         shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout, shared.edge_feats
     )
+
+
+def _gps(shared: Molecular, *, walk_steps: int = 20, max_ring: int = 8) -> Module:
+    hidden, heads = shared.hidden, (shared.num_heads, shared.attention_dropout, shared.norm_limit)
+    blocks = [
+        nn.TransformerBlock(
+            nn.Beside(hidden, nn.GlobalAttention(hidden, *heads), nn.GINE(hidden, shared.direction, shared.edges)),
+            hidden if shared.ffn_hidden is None else shared.ffn_hidden,
+            shared.dropout,
+        )
+        for _ in range(shared.num_layers)
+    ]
+    encoding = nn.WalkEncoding(hidden, walk_steps, max_ring) if walk_steps or max_ring else None
+    return nn.GPS(shared.in_feats, shared.out_feats, blocks, encoding, shared.readout, shared.edge_feats)
 
 
 def _options_of(part: Part) -> list[inspect.Parameter]:
@@ -190,11 +221,12 @@ BUILT_IN = {
     "gcn": _model("Kipf and Welling's graph convolutional network.", _filter_network, _convolution),
     "tagcn": _model("The graph filter network of the paper's equation 2.", _filter_network, _polynomial),
     "gt": _model("A dense transformer without an encoding.", _transformer, _dense),
-    "gt-gnn": _model("A dense transformer with a GNN encoding of the features.", _transformer, _dense, _gnn),
-    "gt-rpearl": _model("A dense transformer with the RPEARL encoding.", _transformer, _dense, _rpearl),
+    "gt-gnn": _model("A dense transformer with a GNN encoding of the features.", _encoded, _dense, _gnn),
+    "gt-rpearl": _model("A dense transformer with the RPEARL encoding.", _encoded, _dense, _rpearl),
     "sgt": _model("A transformer over k-hop neighbourhoods, without an encoding.", _transformer, _sparse),
-    "sgt-gnn": _model("A k-hop transformer with a GNN encoding of the features.", _transformer, _sparse, _gnn),
-    "sgt-rpearl": _model("The paper's model: a k-hop transformer with RPEARL.", _transformer, _sparse, _rpearl),
+    "sgt-gnn": _model("A k-hop transformer with a GNN encoding of the features.", _encoded, _sparse, _gnn),
+    "sgt-rpearl": _model("The paper's model: a k-hop transformer with RPEARL.", _encoded, _sparse, _rpearl),
     "exphormer": _model("Attention over real edges, an expander and a virtual node.", _exphormer),
     "sgt-hybrid": _model("A deep 1-hop transformer with a self path and a convolution in each layer.", _hybrid),
+    "gps": _model("For molecules: a local layer beside dense attention, with random-walk encodings.", _gps),
 }

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from dgl_gt._runtime.files import atomic_path
-from zoo.models import registry
+from zoo.models import registry, upgrade_config
 from zoo.runs.description import Description
 from zoo.runs.pipeline import Pipeline
 
@@ -62,7 +62,7 @@ def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
             f"{file} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade dgl-gt."
         )
     try:
-        config = json.loads(metadata["config"])
+        config = upgrade_config(json.loads(metadata["config"]))
         if config["name"] not in registry.names():
             raise ValueError(
                 f"{file} holds a model named {config['name']!r}, which is not registered. First import the module "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.models import registry
+from zoo.models import registry, upgrade_config
 from zoo.models.builders import BUILT_IN
 from zoo.sweeps.plan.fingerprints import data_fingerprint
 from zoo.sweeps.plan.grid import Grid
@@ -50,6 +50,7 @@ def inherit(grid: Grid, stored: Mapping[str, Any], call: Call) -> list[Planned]:
 def _behaves_alike(grid: Grid, run: Planned, record: Mapping[str, Any], call: Call) -> bool:
     data, model = grid.data.skeleton, run.model
     now, then = flat_options(run.identity), flat_options(record["identity"])
+    then = {name: value for name, value in upgrade_config({"name": model}).items() if name != "name"} | then
     if any(now[name] != then[name] for name in now.keys() & then.keys()):
         return False
     if version_1 := (expected := record["training"].get("rehearsal")) is None:

@@ -42,7 +42,7 @@ def test_other_columns_are_features_fitted_on_the_chosen_edges(tmp_path, form):
     expected = [("a", "b", [-1, 1, 0]), ("a", "b", [1, 0, 1]), ("b", "c", [6, 1, 0]), ("c", "d", [98, 0, 0])]
     for each in (tables, tables.in_memory(), read_tables(edges=path, **encoding.read_options)):
         data, notes = each.encode(encoding)
-        assert sorted(stored(each, data.edge_features)) == expected and "'wire' in row 2" in notes[0]
+        assert sorted(stored(each, data.edge_features)) == expected and "'wire' for row 2" in notes[0]
     assert tables.fit(torch.tensor([0]), torch.tensor([2, 3])).edge_columns[0].mean == (54,)
     with pytest.raises(ValueError, match="lacks 1 column that the model was trained on: 'kind'"):
         read_tables(edges=PAYMENTS.drop("kind"), **encoding.read_options).encode(encoding)

@@ -80,3 +80,8 @@ def test_the_order_of_day_and_month_is_kept_for_later(save, fit_all):
 def test_unclear_times(columns, options, message):
     with pytest.raises(ValueError, match=message):
         read_tables(edges=pl.DataFrame({"source": [0], "target": [0], **columns}), **options)
+
+
+def test_rows_keep_their_numbers_in_a_table_that_is_cut(save):
+    with pytest.raises(ValueError, match="empty in 1 row, such as row 3"):
+        read_tables(edges=save("a,b,t\n1,2,2025-01-01\n1,2,2024-01-01\n,2,2024-01-01\n"), as_of="2024-06-30")

@@ -58,7 +58,7 @@ class TextTable(Table):
         self.says_undirected = any(re.match(r"# Undirected graph|% sym\b", line) for line in lines[: layout.start])
         self.header = {name: field.strip() for name, field in zip(names, layout.fields, strict=True)}
         is_plain = layout.start == 0 and (layout.by_name or options.header is not None)
-        self.notes = [] if is_plain else [_header_note(layout, role, self.names)]
+        self.notes = [] if is_plain else [_header_note(layout, role, [] if options.columns else self.names)]
 
     def settle_mark(self, names: Sequence[str], given: str | None) -> None:
         self.mark = cells.decimal_mark(self.read(names), self.layout.separator, given)
@@ -84,7 +84,8 @@ def _header_note(layout: Layout, role: str, names: list[str]) -> str:
         return f"{start}."
     if layout.header:
         return f"{start}, which is read as its header. Otherwise pass --no-header."
-    return f"{start}, with no header (otherwise pass --header). `{role}_columns` can rename {listing(names)}."
+    renaming = f" `{role}_columns` can rename {listing(names)}." if names and role in ("node", "edge") else ""
+    return f"{start}, with no header (otherwise pass --header).{renaming}"
 
 
 def as_utf8(path: Path, encoding: str | None, where: str) -> bytes:

@@ -161,7 +161,7 @@ class _Encoder:
         for what, mask in odd.items():
             if mask.any():
                 row = int(mask.argmax())
-                example = f"{listing(block[row : row + 1].to_list())} {self.whose(int(rows[row]))}"
+                example = f"{listing(block[row : row + 1].to_list())} for {self.whose(int(rows[row]))}"
                 total, example = self.found.get(what, (0, example))
                 self.found[what] = total + int(mask.sum()), example
 

@@ -12,22 +12,22 @@ from dgl_gt_datasets.tables.names import count
 from dgl_gt_datasets.tables.table import Table
 
 
-def identities(column: pl.Series, where: str) -> pl.Series:
+def identities(column: pl.Series, table: Table) -> pl.Series:
     """What ids are compared by: their text. Integers stand for theirs, which is faster."""
     if column.dtype.is_float():
         exact = 2**53 if column.dtype == pl.Float64 else 2**24
         if len(rounded := column.filter(column.fill_nan(None).abs() >= exact)):
             raise ValueError(
-                f"column {column.name!r} of {where} has {count(len(rounded), 'id')} too large for its floating-point "
-                f"type, such as {rounded[0]!r}, so digits may be lost. Store ids as integers or text."
+                f"column {column.name!r} of {table.where} has {count(len(rounded), 'id')} too large for its "
+                f"floating-point type, such as {rounded[0]!r}, so digits may be lost. Store ids as integers or text."
             )
     if column.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
         column = column.cast(pl.Int64)
     ids = column if column.dtype.is_integer() else cells.text(column)
     if ids.has_nulls():
         raise ValueError(
-            f"column {column.name!r} of {where} is empty in {count(ids.null_count(), 'row')}, such as row "
-            f"{ids.is_null().arg_true()[0] + 1:,}. Fill in the ids, or remove those rows."
+            f"column {column.name!r} of {table.where} is empty in {count(ids.null_count(), 'row')}, such as "
+            f"{table.row(ids.is_null().arg_true()[0])}. Fill in the ids, or remove those rows."
         )
     return ids
 
@@ -37,23 +37,23 @@ def id_frames(table: Table, id: str, graph: str | None) -> tuple[pl.DataFrame, p
     names = {"id": id} if graph is None else {"id": id, "graph": graph}
     frame = table.read(list(names.values()))
     written = {role: frame[name] for role, name in names.items()}
-    index = {role: identities(column, table.where) for role, column in written.items()}
+    index = {role: identities(column, table) for role, column in written.items()}
     return pl.DataFrame(written), pl.DataFrame(index)
 
 
-def check_unique(index: pl.DataFrame, scoped: bool, where: str) -> None:
+def check_unique(index: pl.DataFrame, scoped: bool, table: Table) -> None:
     """Refuse a node table with no id, or a repeated one. With ``scoped``, an id need only be unique in its graph."""
     if index.is_empty():
-        raise ValueError(f"{where} has no rows.")
+        raise ValueError(f"{table.where} has no rows.")
     unique = index if scoped else index.select("id")
     if unique.n_unique() < len(index):
-        repeated = unique.with_row_index("row", 1).group_by(unique.columns, maintain_order=True).agg("row")
+        repeated = unique.with_row_index("row").group_by(unique.columns, maintain_order=True).agg("row")
         repeated = repeated.filter(pl.col("row").list.len() > 1)
-        first, second = repeated["row"][0][:2]
+        first, second = (table.row(row).removeprefix("row ") for row in repeated["row"][0][:2])
         scope = ", or give the edge table the graph id column too" if index.width > unique.width else ""
         raise ValueError(
-            f"{where} repeats {count(len(repeated), 'id')}, such as {repeated['id'][0]!r} in rows {first:,} and "
-            f"{second:,}. Keep one row a node{scope}."
+            f"{table.where} repeats {count(len(repeated), 'id')}, such as {repeated['id'][0]!r} in rows {first} and "
+            f"{second}. Keep one row a node{scope}."
         )
 
 

@@ -118,7 +118,7 @@ class _Known:
 
     def find(self, table: Table, name: str, type_column: str, usual: np.ndarray | None) -> np.ndarray:
         """The row of each cell of a column. A bare id is looked up among the ``usual`` types, and then among all."""
-        wanted = identities(table.read([name])[name], table.where).cast(pl.String)
+        wanted = identities(table.read([name])[name], table).cast(pl.String)
         if wanted.is_empty():
             raise ValueError(f"{table.where} is empty. It needs at least one row.")
         rows = pl.DataFrame({"id": self.ids}).with_row_index("row")

@@ -132,7 +132,7 @@ def read_molecules(
         if frame.is_empty():
             raise ValueError(f"{table.where} has no rows.")
         if id != smiles:
-            identities(frame[id], table.where)
+            identities(frame[id], table)
         rows = pl.DataFrame([cells.text(frame[name]) for name in used]).select(pl.arg_sort_by(used))[:, 0].to_numpy()
         parsed = parse_smiles(cells.text(frame[smiles]).gather(rows), scaffolds=strict and bool(labels) and not splits)
         if parsed.failures:

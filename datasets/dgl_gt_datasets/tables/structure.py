@@ -99,7 +99,7 @@ def _ids(kind: Kind, kinds: Sequence[Kind], relations: Sequence[Relation]) -> tu
     ends = ends_of(kind.name, relations)
     if kind.table:
         written, index = id_frames(kind.table, kind.id, kind.graph)
-        check_unique(index, all(each.graph for each, _ in ends), kind.table.where)
+        check_unique(index, all(each.graph for each, _ in ends), kind.table)
         return written, index
     check_graph_ids(ends, next(filter(None, (each.graph for each in (*kinds, *relations))), None))
     written, index = map(stacked, zip(*(id_frames(each.table, end, each.graph) for each, end in ends), strict=True))
@@ -123,7 +123,7 @@ def _listed(
     if "graph" in nodes.index.columns and len(crossing := np.flatnonzero(kept & (nodes.owners[u] != nodes.owners[v]))):
         raise ValueError(
             f"{table.where} has {count(len(crossing), 'edge')} between two graphs, such as "
-            f"{_edge(ids, int(crossing[0]))}. Correct the graph ids, or remove them."
+            f"{_edge(table, ids, int(crossing[0]))}. Correct the graph ids, or remove them."
         )
     weights = _weights(table, relation.weight, notes) if relation.weight else None
     edges = Edges(u, v, weights, times, np.arange(len(u)) if len(table.names) > 2 else None)
@@ -198,15 +198,15 @@ def _weights(edges: Table, name: str, notes: list[str]) -> np.ndarray:
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)) | cells.unread(column, numbers).to_numpy())):
         raise ValueError(
             f"weight column {name!r} of {edges.where} has {count(len(bad), 'cell')} with no finite number of 0 or "
-            f"more, such as {column[int(bad[0])]!r} in row {bad[0] + 1:,}. Correct them, or `ignore` the column."
+            f"more, such as {column[int(bad[0])]!r} in {edges.row(bad[0])}. Correct them, or `ignore` the column."
         )
     if empty := numbers.fill_nan(None).null_count():
         notes.append(f"Column {name!r} is empty for {count(empty, 'edge')}, whose weight is taken to be 1.")
     return weights
 
 
-def _edge(ids: Sequence[pl.Series], row: int) -> str:
-    return f"row {row + 1:,} ({ids[0][row]!r} -> {ids[1][row]!r})"
+def _edge(table: Table, ids: Sequence[pl.Series], row: int) -> str:
+    return f"{table.row(row)} ({ids[0][row]!r} -> {ids[1][row]!r})"
 
 
 def _dangling(kinds: list[Kind], edges: Table, found: list[pl.Series], ids: list[pl.Series], drop: bool) -> str:
@@ -214,7 +214,7 @@ def _dangling(kinds: list[Kind], edges: Table, found: list[pl.Series], ids: list
     lost = (found[0].is_null() | found[1].is_null()).arg_true()
     kind = kinds[side := 0 if found[0][lost[0]] is None else 1]
     what = f"{count(len(lost), 'edge')} with an unknown {kind.name + ' ' * bool(kind.name)}id"
-    what += f", such as {ids[side][lost[0]]!r} in {_edge(ids, lost[0])}"
+    what += f", such as {ids[side][lost[0]]!r} in {_edge(edges, ids, lost[0])}"
     if drop:
         return f"Dropped {what}."
     ends = pl.concat([cells.text(each) for each, other in zip(ids, kinds, strict=True) if other is kind])

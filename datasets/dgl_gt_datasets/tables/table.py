@@ -73,6 +73,10 @@ class Table:
         table.date_format = self.date_format
         return table
 
+    def row(self, index: int) -> str:
+        """What messages call a row: by its number in the user's table."""
+        return f"row {index + 1:,}"
+
     def dtype(self, name: str) -> pl.DataType:
         """A column's type, without reading it."""
         return next(self.blocks([name], 1), pl.DataFrame({name: []}))[name].dtype
@@ -149,3 +153,6 @@ class CutTable(Table):
 
     def only(self, names: Sequence[str]) -> Table:
         return CutTable(self.table.only(names), self.keep)
+
+    def row(self, index: int) -> str:
+        return self.table.row(int(np.flatnonzero(self.keep)[index]))

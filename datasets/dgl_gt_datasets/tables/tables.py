@@ -143,7 +143,7 @@ class Tables(LabelledSource):
                 raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
             else:
                 notes += encode_columns(
-                    kind.table, kind, run, out, start, positions, lambda node: f"for id {self.ids[node]!r}"
+                    kind.table, kind, run, out, start, positions, lambda node: f"id {self.ids[node]!r}"
                 )
         return out.tensor()
 
@@ -155,9 +155,7 @@ class Tables(LabelledSource):
                 out[origins.places, start] = 1
                 continue
             part = Matrix(origins.size, width := sum(column.width for column in run))
-            notes += encode_columns(
-                relation.table, relation, run, part, 0, np.arange(origins.size), lambda row: f"in row {row + 1:,}"
-            )
+            notes += encode_columns(relation.table, relation, run, part, 0, np.arange(origins.size), relation.table.row)
             out[origins.places, start : start + width] = part.tensor().numpy()[origins.table_rows]
         return torch.from_numpy(out)
 

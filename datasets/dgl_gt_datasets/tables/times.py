@@ -92,7 +92,8 @@ def cut_off(
     def is_early(table: Table, roles: Kind | Relation) -> np.ndarray:
         assert roles.dated
         times, unit = read_times(table, roles.dated, settled[roles.key])
-        early = ~(times > _moment(as_of, unit, roles.dated, table))
+        early = np.isnan(times)
+        early |= early.all() or times <= _moment(as_of, unit, roles.dated, table)
         if len(early) and not early.any():
             raise ValueError(
                 f"every row of {table.where} is later than {as_of}, by {roles.dated!r}. Name a later time."

@@ -54,6 +54,7 @@ def test_digits_are_joined_to_their_nearest_neighbours(edges_of):
     assert data.labels.tolist() == digits.tolist()
 
 
+@pytest.mark.needs_dgl
 def test_threads_are_seeded_and_differ_in_shape(edges_of):
     data = datasets.load("synthetic-threads", num_graphs=100)
     assert edges_of(data) == edges_of(datasets.load("synthetic-threads", num_graphs=100))

@@ -129,6 +129,7 @@ def test_unclear_or_bad_labels(labels, options, message):
         from_graph([], labels, **options)
 
 
+@pytest.mark.needs_dgl
 @pytest.mark.parametrize(
     ("masks", "parts"),
     [

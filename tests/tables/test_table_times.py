@@ -27,6 +27,7 @@ def test_times_are_no_features_but_the_hour_and_the_weekday_are(files, fit_all):
     angles = 2 * np.pi * days[:, None] / [1, 7]
     np.testing.assert_allclose(data.edge_features, np.hstack([np.sin(angles), np.cos(angles)]), atol=1e-6)
     assert encoding.feature_columns == ["x"]
+    assert fit_all(read_tables(*files, time="at", ignore="at"))[0].edge_features is None
     assert torch.equal(read_tables(*files, **encoding.read_options).skeleton.edge_times, data.edge_times)
 
 
@@ -43,7 +44,8 @@ def test_as_of_leaves_out_later_edges_and_later_nodes_with_theirs(files, fit_all
 
 
 def test_a_dated_edge_table_gets_a_note(files):
-    assert "Pass --time 'at'" in "".join(read_tables(*files).notes)
+    for time in (None, "joined"):
+        assert "Pass --time 'at'" in "".join(read_tables(*files, time=time).notes)
     assert "--time" not in "".join(read_tables(edges=pl.DataFrame({"a": [1], "b": [2], "views": [1.7e9]})).notes)
 
 

@@ -60,6 +60,7 @@ def test_only_labelled_types_are_written_also_later(shop, fit_all):
 
 def test_ids_name_their_type_where_it_is_open(shop):
     assert find_rows(shop, ["1", "tag:1", "x"]).tolist() == [3, 2, 1]
+    assert pl.DataFrame(id_columns(shop, torch.tensor([3, 1]))).rows() == [("1", "user"), ("x", "item")]
     links = shop.for_links()
     with pytest.raises(ValueError, match="'1' may mean any of 'item:1', 'tag:1', 'user:1'"):
         find_rows(links, ["1"])

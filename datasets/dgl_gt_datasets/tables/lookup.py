@@ -71,7 +71,11 @@ def id_columns(source: Source, rows: Tensor, name: str = "id") -> dict[str, pl.S
     """The ids of these rows as a column ``name``, and their types if ids alone would not tell them apart."""
     data = skeleton_of(source)
     columns = {name: pl.Series(source.row_ids).gather(rows.numpy()).alias(name)}
-    if data.node_types is not None and data.level != "graph" and len(data.node_types[source.table_order].unique()) > 1:
+    if data.node_types is None or data.level == "graph":
+        return columns
+    if columns[name].has_nulls():  # some are of a type that is not predicted
+        columns[name] = _node_ids(source).gather(rows.numpy()).alias(name)
+    if len(data.node_types[torch.cat([source.table_order, rows])].unique()) > 1:
         key = "type" if name == "id" else f"{name}_type"
         columns[key] = pl.Series(key, data.type_names).gather(data.node_types[rows].numpy())
     return columns

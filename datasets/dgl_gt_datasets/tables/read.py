@@ -143,7 +143,7 @@ def read_tables(
         if as_of is not None:
             kinds, relations, cut_notes = cut_off(kinds, relations, as_of, ignored, settled)
             notes += cut_notes
-        notes += undated_notes(relations) if strict and not asked.times else []
+        notes += undated_notes(relations) if strict else []
         if dangling == "add":
             kinds = [with_ends(kind, relations, notes) for kind in kinds]
         times = all_times([*kinds, *relations], settled)

@@ -81,7 +81,8 @@ class Tables(LabelledSource):
         """Weights become features only beside others, or where repeats count: the filters read them anyway."""
         columns, weights, counted = [], [], self._structure.counted
         for relation, origins in zip(self._relations, self._structure.origins, strict=True):
-            names = [*relation.features, *several(relation.time)]
+            clock = [name for name in several(relation.time) if name not in self._read_options["ignore"]]
+            names = [*relation.features, *clock]
             if origins.rows is None or not (names or counted) or not (own := chosen[origins.places]).any():
                 continue
             rows = pl.Series(origins.table_rows[own]).unique(maintain_order=True).to_numpy()

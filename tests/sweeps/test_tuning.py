@@ -88,10 +88,10 @@ def test_trials_that_cannot_be_compared_are_never_mixed(data, copy):
 @pytest.mark.parametrize(
     ("metric", "others", "seconds", "ending"),
     [
-        ("accuracy", [0.0, 2.0, 2.0], math.inf, ("pruned", 3)),
+        ("accuracy", [0.0, 2.0, 2.0], math.inf, ("pruned", 6)),
         ("accuracy", [0.0, 0.0, 2.0], math.inf, (None, 12)),
         ("accuracy", [2.0, 2.0], math.inf, (None, 12)),
-        ("rmse", [0.0, 0.0, 9.0], math.inf, ("pruned", 3)),
+        ("rmse", [0.0, 0.0, 9.0], math.inf, ("pruned", 6)),
         ("rmse", [0.0, 9.0, 9.0], math.inf, (None, 12)),
         ("accuracy", [], 0, ("out-of-time", 1)),
     ],

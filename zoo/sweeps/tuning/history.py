@@ -1,6 +1,8 @@
 """A search's trials as plain JSON, and what Optuna makes of them: the next values to try, and when to give up."""
 
 import contextlib
+import random
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +17,7 @@ Trial = dict[str, Any]
 
 _RANDOM_TRIALS = 6  # before the sampler learns from the others
 _UNPRUNED_TRIALS = 3
-_DRAWS = 200
+_DRAWS, _VARIED = 200, 3
 
 
 def _study(trials: Sequence[Trial], space: Space, maximize: bool, **parts: Any) -> optuna.Study:
@@ -52,11 +54,17 @@ def _rounded(value: Any, distribution: BaseDistribution) -> Any:
 
 
 def proposals(trials: Sequence[Trial], space: Space, maximize: bool, seed: int) -> Iterator[dict[str, Any]]:
-    """Values for the next trial: the TPE sampler's, then random ones for when those are tried already or invalid."""
+    """Values for the next trial: the TPE sampler's, then random ones for when those are tried already or invalid.
+
+    Three trials in four keep the best one's values but for a few: most draws of many options at once are poor.
+    """
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-    study = _study(trials, space, maximize, sampler=sampler)
+    study, kept = _study(trials, space, maximize, sampler=sampler), {}
+    if len(trials) % 4 and any(trial["status"] == "done" for trial in trials):
+        varied = random.Random(seed).sample(sorted(space), min(_VARIED, len(space)))
+        kept = {name: value for name, value in study.best_params.items() if name not in varied}
     for draw in range(_DRAWS):
-        values = study.ask(space).params
+        values = study.ask(space).params | (kept if 2 * draw < _DRAWS else {})
         yield {name: _rounded(value, space[name]) for name, value in values.items()}
         study.sampler = optuna.samplers.RandomSampler(seed + draw)
 
@@ -64,10 +72,10 @@ def proposals(trials: Sequence[Trial], space: Space, maximize: bool, seed: int) 
 def pruner(trials: Sequence[Trial], maximize: bool) -> Callable[[int, float], bool]:
     """A function of an epoch and the best score so far: whether that is below the median of the finished trials.
 
-    No trial is stopped within a quarter of the epochs that the shortest of these took.
+    No trial is stopped within half of their median count of epochs, since a slow start says little.
     """
     done = [trial for trial in trials if trial["status"] == "done"]
-    warm_up = min((trial["epochs"] for trial in done), default=0) // 4
+    warm_up = statistics.median_low([trial["epochs"] for trial in done] or [0]) // 2
     running = _study(done, {}, maximize, pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, warm_up)).ask()
 
     def should_stop(epoch: int, score: float) -> bool:

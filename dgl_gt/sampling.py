@@ -10,7 +10,7 @@ from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.dataset import Dataset
 from dgl_gt.data.strata import generator, ranks_within, strata_of
-from dgl_gt.graph.build import edge_subgraph, graph_sizes, owners_of
+from dgl_gt.graph.build import edge_subgraph, graph_sizes, owners_of, ranges
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.summary import homophily
 from dgl_gt.tasks import task_of
@@ -82,6 +82,22 @@ def with_neighbors(data: Dataset, rows: Tensor, fanout: int, rng: np.random.Gene
         edges = np.flatnonzero(chosen[ends])
         picked.append(edges[ranks_within(ends[edges], rng.permutation(len(edges))) < fanout])
     return edge_subgraph(data.graph, torch.from_numpy(np.unique(np.concatenate(picked))), rows)
+
+
+def surroundings(graph: DGLGraph, node: int, count: int) -> Tensor:
+    """Ascending: a node, all its neighbours, and the next nearest up to ``count`` in all. A small graph is whole."""
+    if graph.num_nodes() <= count:
+        return torch.arange(graph.num_nodes())
+    adjacency, found = structure_of(graph).adjacency("undirected"), torch.tensor([node])
+    frontier = found
+    while len(frontier) and len(found) < count:
+        reached = adjacency.indices[ranges(adjacency.indptr[frontier], adjacency.degrees[frontier])].long()
+        reached, ties = reached[~torch.isin(reached, found)].unique(return_counts=True)
+        frontier = reached[
+            ties.argsort(descending=True, stable=True)[: None if len(found) == 1 else count - len(found)]
+        ]
+        found = torch.cat([found, frontier])
+    return found.sort().values
 
 
 def check_fraction(fraction: float) -> None:

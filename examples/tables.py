@@ -31,7 +31,7 @@ edges.write_csv(args.out / "edges.csv")
 
 # Train on half of the labelled training nodes.
 tables = datasets.read_tables(args.out / "nodes.csv", args.out / "edges.csv", label="kind")
-run = zoo.train(tables, "sgt-rpearl", fraction=0.5, out=args.out, **({"epochs": 10} if args.quick else {}))
+run = zoo.train(tables, fraction=0.5, out=args.out, **({"epochs": 10} if args.quick else {}))
 print(*run.metrics["notes"], f"test {run.metrics['metric']}: {run.metrics['test']:.3f}", sep="\n")
 
 # Later, in any process: predict for every id of these tables, or of newer ones.

@@ -14,7 +14,7 @@ from zoo.cli import app
 from zoo.models import registry
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/models.md", "docs/training.md", "docs/prediction.md"]
+PAGES = ["README.md", "docs/models.md", "docs/training.md", "docs/prediction.md", "docs/links.md", "docs/explaining.md"]
 SMALL = {"train": "--epochs 3", "sweep": "--epochs 2 --seeds 0 --train-fractions 0.1 --test-fractions 0.1,1"}
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from zoo.models.registry import build, config, names, options, register
     from zoo.runs.checkpoint import load, save
+    from zoo.runs.explain.attention import attention_weights
+    from zoo.runs.explain.table import explain
     from zoo.runs.pipeline import Pipeline
     from zoo.runs.prediction import evaluate, predict
     from zoo.runs.run import Run
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "runs.checkpoint": ("load", "save"),
+    "runs.explain.attention": ("attention_weights",),
+    "runs.explain.table": ("explain",),
     "runs.pipeline": ("Pipeline",),
     "runs.prediction": ("evaluate", "predict"),
     "models.registry": ("build", "config", "names", "options", "register"),
@@ -30,9 +34,11 @@ _MODULES = {
 __all__ = [
     "Pipeline",
     "Run",
+    "attention_weights",
     "build",
     "config",
     "evaluate",
+    "explain",
     "load",
     "names",
     "options",

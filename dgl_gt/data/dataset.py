@@ -11,11 +11,12 @@ from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.dgl_import import DGLGraph, dgl
-from dgl_gt.graph.build import graph_sizes, induced_subgraph, original_ids, pair_codes, select_graphs
+from dgl_gt.graph.build import edge_subgraph, graph_sizes, induced_subgraph, original_ids, pair_codes, select_graphs
 
 Level = Literal["node", "graph", "link"]
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
-Metric = Literal["accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision", "rmse", "mae"]
+LinkMetric = Literal["mrr", "hits@10", "hits@100"]
+Metric = Literal["accuracy", "balanced-accuracy", "macro-f1", "roc-auc", "average-precision", "rmse", "mae", LinkMetric]
 _BY_NODE, _BY_EDGE = ("features", "node_types", "node_times"), ("edge_features", "edge_times")
 
 
@@ -143,6 +144,11 @@ class Dataset:
         return self.features.shape[1] == 1 and bool((self.features.to_dense() == 1).all())
 
     @property
+    def dated(self) -> bool:
+        """Whether its nodes or edges have times."""
+        return self.node_times is not None or self.edge_times is not None
+
+    @property
     def labelled(self) -> Tensor:
         """Boolean ``[n]``: the rows of ``labels`` that hold at least one label."""
         return is_labelled(self.labels)
@@ -164,10 +170,14 @@ class Dataset:
         nodes = torch.unique(nodes)
         return self.on_subgraph(induced_subgraph(self.graph, nodes), nodes)
 
+    def keep_edges(self, edges: Tensor) -> "Dataset":
+        """Of one graph, all nodes and these ascending stored edges."""
+        return self.on_subgraph(*edge_subgraph(self.graph, edges, torch.arange(self.graph.num_nodes())))
+
     def take(self, rows: Tensor) -> "Dataset":
-        """One part of a split: the graph induced by these nodes, or these graphs in the order given."""
+        """One part of a split: the graph induced by these nodes, these links, or these graphs in the order given."""
         if self.level != "graph":
-            return self.keep_nodes(rows)
+            return self.keep_nodes(rows) if self.level == "node" else self.keep_edges(rows.unique())
         keys = None if self.graph_keys is None else self.graph_keys[rows]
         return replace(self.on_subgraph(*select_graphs(self.graph, rows), self.labels[rows]), graph_keys=keys)
 
@@ -203,7 +213,7 @@ class Dataset:
     def table_order(self) -> Tensor:
         return torch.arange(len(self) if self.level == "graph" else self.graph.num_nodes())
 
-    def fit(self, nodes: Tensor) -> None:
+    def fit(self, nodes: Tensor, edges: Tensor | None = None) -> None:
         return None
 
     def encode(self, encoding: object, *, labels: bool = True) -> tuple["Dataset", list[str]]:

@@ -18,6 +18,13 @@ def edge_keys(graph: DGLGraph, step: int = 1) -> np.ndarray:
     return _mixed(_mixed(source) ^ target)
 
 
+def link_keys(graph: DGLGraph) -> np.ndarray:
+    """For each stored edge, a hash of its ends' keys in either order."""
+    keys = node_keys(graph).numpy()
+    source, target = (keys[end.cpu().numpy()] for end in graph.edges())
+    return _mixed(_mixed(np.minimum(source, target)) ^ np.maximum(source, target))
+
+
 def graph_keys(batch: DGLGraph) -> np.ndarray:
     """A hash of each graph's nodes and edges."""
     sizes = graph_sizes(batch)

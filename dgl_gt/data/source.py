@@ -22,7 +22,7 @@ class Source(Protocol):
     def row_ids(self) -> Any: ...
     @property
     def table_order(self) -> Tensor: ...
-    def fit(self, nodes: Tensor) -> Any: ...
+    def fit(self, nodes: Tensor, edges: Tensor | None = None) -> Any: ...
     def encode(self, encoding: Any, *, labels: bool = True) -> tuple[Dataset, list[str]]: ...
     def known_labels(self, encoding: Any) -> Sequence[Any]: ...
     def usable_labels(self, encoding: Any) -> Dataset: ...
@@ -38,3 +38,17 @@ def skeleton_of(data: Source) -> Dataset:
             f"data must come from load, from_graph or read_tables of dgl_gt_datasets, got {type(data).__name__}."
         )
     return data.skeleton
+
+
+def for_task(data: Source, task: str | None) -> Source:
+    """The data, once it is clear that it has something to train on: its labels, or for the task ``links`` its edges."""
+    if task not in (None, "links", skeleton_of(data).task):
+        raise ValueError(f"task may be 'links' here, got {task!r}. Give the labels' task where the data is read.")
+    skeleton = (data := data.for_links() if task == "links" else data).skeleton
+    if not skeleton.labelled.any():
+        if skeleton.level == "link":
+            raise ValueError(f"{skeleton.name} has no edge between two nodes to train on.")
+        raise ValueError(
+            f"{skeleton.name} has no labels to train on. For tables, name the label column, or use the task 'links'."
+        )
+    return data

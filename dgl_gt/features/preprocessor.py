@@ -26,6 +26,7 @@ class Preprocessor(nn.Module):
 
     def __init__(self, in_feats: int, context: dict[str, Any] | None, ranks: Ranks | None = None) -> None:
         super().__init__()
+        self.context_options = context
         self.in_feats, self.scaler, self.ranks = in_feats, Scaler(in_feats), ranks
         self.own_width = in_feats + (0 if ranks is None else len(ranks.columns))
         self.context = None if context is None else Context(self.own_width, **context)

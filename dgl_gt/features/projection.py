@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.inputs import Inputs, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.nn.layers import Layer, Linear
 from dgl_gt.ops import rowwise
@@ -106,6 +106,6 @@ class Member(nn.Module):
         return self.projection.penalty()
 
     def forward(self, graph: DGLGraph, inputs: Inputs) -> Tensor:
-        outputs = self.network(graph, self.projection(inputs))
+        outputs = self.network(graph, self.projection(inputs), *optional(inputs.edges))
         fits = outputs.shape == (len(inputs.dense), len(self.projection.prior))  # else the trainer says what is wrong
         return self.projection.finish(outputs, inputs.known) if fits else outputs

@@ -10,7 +10,6 @@ from dgl_gt.graph.build import offsets_of, ranges
 from dgl_gt.graph.pattern import Pattern
 
 _LEAST_WIDTH, _MOST_DENSITY = 100, 0.1
-_COMPONENTS = 16
 _CELLS_AT_ONCE = 2**24
 
 
@@ -62,25 +61,26 @@ class SparseColumns(nn.Module):
     scale: Tensor
     basis: Tensor
 
-    def __init__(self, in_feats: int, num_dense: int) -> None:
+    def __init__(self, in_feats: int, num_dense: int, components: int) -> None:
         super().__init__()
-        self.options, self.width = {"in_feats": in_feats, "num_dense": num_dense}, num_dense + _COMPONENTS
+        self.options = {"in_feats": in_feats, "num_dense": num_dense, "components": components}
+        self.width = num_dense + components
         self.register_buffer("dense", torch.zeros(num_dense, dtype=torch.int64))
         self.register_buffer("scale", torch.ones(in_feats))
-        self.register_buffer("basis", torch.zeros(in_feats, _COMPONENTS))
+        self.register_buffer("basis", torch.zeros(in_feats, components))
 
     @classmethod
-    def fitted(cls, x: Tensor, nodes: Tensor) -> "SparseColumns":
+    def fitted(cls, x: Tensor, nodes: Tensor, components: int = 16) -> "SparseColumns":
         """Fit on these nodes' rows, with torch's global generator."""
         blocks = [nodes] if x.is_sparse else nodes.split(max(1, _CELLS_AT_ONCE // x.shape[1]))
         matrix = torch.cat([x.index_select(0, block).float().to_sparse() for block in blocks]).coalesce()
         columns, width = matrix.indices()[1], x.shape[1]
         counts, squares = columns.bincount(minlength=width), columns.bincount(matrix.values().double() ** 2, width)
-        self = cls(width, len(dense := (2 * counts > len(nodes)).nonzero()[:, 0]))
+        self = cls(width, len(dense := (2 * counts > len(nodes)).nonzero()[:, 0]), components)
         self.dense.copy_(dense)
         self.scale.copy_((counts / squares).sqrt().nan_to_num(0, 0).index_fill(0, dense, 0))  # 0 for unseen columns
         matrix.values().mul_(self.scale[columns])
-        vectors = torch.svd_lowrank(matrix, q=min(_COMPONENTS + 8, *matrix.shape), niter=4)[2][:, :_COMPONENTS]
+        vectors = torch.svd_lowrank(matrix, q=min(components + 8, *matrix.shape), niter=4)[2][:, :components]
         self.basis[:, : vectors.shape[1]] = vectors
         return self
 

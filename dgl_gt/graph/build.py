@@ -165,10 +165,10 @@ def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
 def edge_subgraph(graph: DGLGraph, edges: Tensor, nodes: Tensor) -> tuple[DGLGraph, Tensor]:
     """Of one graph, the subgraph of these edges, their ends and these nodes, with its ascending nodes."""
     u, v = (end.long()[edges] for end in graph.edges())
-    nodes = torch.cat([nodes, u, v]).unique()
-    part = make_graph(
-        torch.searchsorted(nodes, u), torch.searchsorted(nodes, v), len(nodes), keys=node_keys(graph)[nodes]
-    )
+    kept = torch.zeros(graph.num_nodes(), dtype=torch.bool)
+    kept[nodes] = kept[u] = kept[v] = True
+    nodes, renumbered = kept.nonzero()[:, 0], kept.cumsum(0) - 1
+    part = make_graph(renumbered[u], renumbered[v], len(nodes), keys=node_keys(graph)[nodes])
     return _carry_data(part, graph, nodes, edges), nodes
 
 

@@ -64,6 +64,7 @@ def check_feasible(
         return Blocks(block_rows or _MOST_ROWS[device.type])
     budget = available_bytes(device) if memory is None else parse_bytes(memory)
     whole, row = whole_bytes(model, structure.num_nodes + len(structure.sizes)), row_bytes(model)
+    whole += 4 * model.edge_width * structure.graph.num_edges()
     needed = whole + 2 * row * min(block_rows or _LEAST_ROWS, structure.num_nodes)
     if needed > budget:
         cause = "the free memory" if memory is None else "the memory budget"

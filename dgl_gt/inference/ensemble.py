@@ -16,7 +16,9 @@ from dgl_gt.graph.hashing import hash_keys
 from dgl_gt.graph.structure import Structure
 from dgl_gt.inference.run import Outputs
 
-RunNetwork = Callable[[nn.Module, Callable[[], Tensor]], Outputs]  # given a function that makes its features
+RunNetwork = Callable[[nn.Module, Callable[[], Tensor], Tensor | None], Outputs]
+"""Runs a network, given a function that makes its features, and its edge features."""
+
 _LEAST_SHARE = 0.25  # of the labels in training. With fewer, members that read none do better
 _FOLDS, _FOLDS_WHEN_LARGE, _LARGE = 4, 2, 500_000
 
@@ -58,18 +60,17 @@ def run_members(
     inputs = make_inputs()
     projected = [member.projection(inputs) for member in members]
     kernels = [] if known is None else known.kernels(structure, inputs)
-    own = None
+    own, edges = None, inputs.edges
     if blend is not None:
-        own = blend[0].projection.finish(
-            run(blend[0].network, functools.partial(blend[0].projection, inputs)).outputs, None
-        )
+        projection = blend[0].projection
+        own = projection.finish(run(blend[0].network, functools.partial(projection, inputs), None).outputs, None)
     del inputs  # the features may take gigabytes
 
     def predict(visible: Tensor) -> Outputs:
         columns = None if known is None else known(structure, kernels, labels, visible)
         outputs, embeddings = [], list[Tensor | None]()
         for member, h in zip(members, projected, strict=True):
-            result = run(member.network, functools.partial(member.projection.with_labels, h, columns))
+            result = run(member.network, functools.partial(member.projection.with_labels, h, columns), edges)
             outputs.append(member.projection.finish(result.outputs, columns))
             embeddings = embeddings or [result.embeddings]
         mean = torch.stack(outputs).mean(0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from dgl_gt._runtime.devices import device_of, in_precision
+from dgl_gt.features.inputs import optional
 from dgl_gt.graph.structure import Graph, structure_of
 from dgl_gt.inference.budget import check_feasible
 from dgl_gt.inference.mode import evaluating
@@ -25,6 +26,7 @@ def infer(
     model: nn.Module,
     graph: Graph,
     features: Any,
+    edge_features: Tensor | None = None,
     *,
     memory: int | str | None = None,
     block_rows: int | None = None,
@@ -33,7 +35,7 @@ def infer(
     max_hours: float = 1.0,
     on_rows: Callable[[int], None] | None = None,
 ) -> Outputs:
-    """What ``model.eval()(graph, features)`` gives, on the model's device, in far less memory.
+    """What ``model.eval()(graph, features[, edge_features])`` gives, on the model's device, in far less memory.
 
     Layers of ``dgl_gt.nn`` run in blocks, also inside a module of your own, and their k-hop patterns are never whole.
 
@@ -50,15 +52,17 @@ def infer(
     if embeddings and not hasattr(model, "embed"):
         raise ValueError(f"{type(model).__name__} gives no embeddings. Give it a method embed(graph, x).")
 
+    edges = optional(None if edge_features is None else edge_features.to(device))
+
     def on_device() -> Tensor:
         return (features() if callable(features) else features).to(device)
 
     with evaluating(model), in_blocks(replace(blocks, on_rows=on_rows)), in_precision(precision, device):
         if isinstance(model, Network) and _is_unchanged(model):  # one pass, which lets go of the features early
-            outputs = model.head(embedded := model.embed(graph, on_device))
+            outputs = model.head(embedded := model.embed(graph, on_device, *edges))
         else:
-            outputs = model(graph, x := on_device())
-            embedded = model.embed(graph, x) if embeddings else outputs  # type: ignore[operator]
+            outputs = model(graph, x := on_device(), *edges)
+            embedded = model.embed(graph, x, *edges) if embeddings else outputs  # type: ignore[operator]
     return Outputs(outputs.float().cpu(), embedded.float().cpu() if embeddings else None)
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.data.dataset import Dataset, Metric
+from dgl_gt.data.dataset import Dataset, Metric, Split
+from dgl_gt.data.times import edge_arrivals, node_arrivals
 from dgl_gt.tasks import metrics
 
-Batch = tuple[DGLGraph, Tensor, Tensor]  # a graph, its features and its labels
+Batch = tuple[DGLGraph, Tensor, Tensor | None, Tensor]  # a graph, its features, those of its edges, and its labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +24,25 @@ class BaseTask(ABC):
     Attributes:
         one_graph: all rows lie in one graph, so the parts of a split are joined by edges.
         labels_nodes: each node is a row.
+        shares: the parts of a random split, as a pattern that is dealt in turn: 0 trains, 1 validates and 2 tests.
         defaults: the model's head (``readout``), and the training options that suit the task.
     """
 
     data: Dataset
     one_graph: ClassVar[bool]
     labels_nodes: ClassVar[bool]
+    shares: ClassVar[tuple[int, ...]] = (0, 1, 2, 0)
     defaults: ClassVar[dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        """What a user calls it."""
+        return self.data.task
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """Those that apply, the usual one first."""
+        return metrics.METRICS[self.data.task]
 
     @abstractmethod
     def nodes_of(self, rows: Tensor) -> Tensor:
@@ -47,6 +60,28 @@ class BaseTask(ABC):
     def row_keys(self) -> np.ndarray:
         """An int64 by which each row is known again in other data. Saved runs depend on these exact values."""
 
+    @abstractmethod
+    def row_times(self) -> Tensor:
+        """When each row came, in dated data."""
+
+    def rows_among(self, nodes: Tensor, rows: Tensor) -> Tensor:
+        """Those of the rows that a sample of these nodes keeps."""
+        return rows
+
+    def whole_groups(self, split: Split) -> Split:
+        """The split, with rows that would give each other away in one part."""
+        return split
+
+    def visible(self, rows: Tensor, later: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Masks of the nodes and edges that the part with these rows may see, unless it may see all.
+
+        ``later`` are the rows of the parts after it.
+        """
+        if not (self.one_graph and self.data.dated and len(rows)):
+            return None
+        end = self.row_times()[rows].max()
+        return node_arrivals(self.data) <= end, edge_arrivals(self.data) <= end
+
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return metrics.loss(self.data.task, outputs, labels)
 
@@ -63,7 +98,7 @@ class BaseTask(ABC):
     def report(self, outputs: Tensor) -> dict[str, Any]:
         """The score, every metric of the task beside that of the majority answer, and figures for each class."""
         data = self.data
-        scores = {name: self.score(outputs, name) for name in (data.metric, *metrics.METRICS[data.task])}
+        scores = {name: self.score(outputs, name) for name in (data.metric, *self.metrics)}
         return {
             "metric": data.metric,
             "score": scores[data.metric],

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime.dgl_import import dgl
 from dgl_gt.data.dataset import Dataset
 from dgl_gt.data.keys import graph_keys
+from dgl_gt.data.times import node_arrivals
 from dgl_gt.graph.build import graph_sizes, offsets_of, ranges, select_graphs
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.tasks.base import BaseTask, Batch
@@ -34,7 +36,12 @@ class GraphTask(BaseTask):
         for members in labelled[torch.randperm(len(labelled))].tensor_split(math.ceil(len(labelled) / size)):
             batch, nodes = select_graphs(data.graph, members)
             whole.share_with(batch, members)
-            yield batch, data.features[nodes], data.labels[members]
+            edges = None if data.edge_features is None else data.edge_features[batch.edata[dgl.EID]]
+            yield batch, data.features[nodes], edges, data.labels[members]
 
     def row_keys(self) -> np.ndarray:
         return graph_keys(self.data.graph) if self.data.graph_keys is None else self.data.graph_keys.numpy()
+
+    def row_times(self) -> Tensor:
+        times, latest = node_arrivals(self.data), torch.full((len(self.data),), -math.inf, dtype=torch.float64)
+        return latest.scatter_reduce(0, structure_of(self.data.graph).owners, times, "amax")

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from dgl_gt.data.dataset import Dataset, only_rows
+from dgl_gt.data.times import node_arrivals
 from dgl_gt.graph.build import node_keys
 from dgl_gt.tasks.base import BaseTask, Batch
 
@@ -26,7 +27,13 @@ class NodeTask(BaseTask):
         return data.keep_nodes(nodes) if len(nodes) < len(data.labels) else data
 
     def batches(self, size: int) -> Iterator[Batch]:
-        yield self.data.graph, self.data.features, self.data.labels
+        yield self.data.graph, self.data.features, self.data.edge_features, self.data.labels
 
     def row_keys(self) -> np.ndarray:
         return node_keys(self.data.graph).numpy()
+
+    def row_times(self) -> Tensor:
+        return node_arrivals(self.data)
+
+    def rows_among(self, nodes: Tensor, rows: Tensor) -> Tensor:
+        return nodes

@@ -21,12 +21,21 @@ from dgl_gt.features.projection import Projection
 from dgl_gt.tasks import metrics
 
 FOLDS = 4
-Step = tuple[DGLGraph, Inputs, Tensor]  # a graph, its inputs, and the labels that count
+Step = tuple[DGLGraph, Inputs, None, Tensor]  # as a task's batch. The inputs hold the edges' features
 
 
-def hidden_sets(rows: Tensor, count: int, rng: np.random.Generator) -> list[Tensor]:
-    """``count`` sets of a quarter of the rows. Every four in a row cover them all."""
-    rounds = (rows[rng.permutation(len(rows))].tensor_split(min(FOLDS, len(rows))) for _ in range(count))
+def hidden_sets(rows: Tensor, count: int, rng: np.random.Generator, times: Tensor | None = None) -> list[Tensor]:
+    """``count`` sets of a quarter of the rows. Every four in a row cover them all.
+
+    Given the rows' ``times``, a set is a stretch of time: when a new row is predicted, its peers have no labels yet.
+    """
+
+    def shuffled() -> Tensor:
+        if times is None:
+            return rows[rng.permutation(len(rows))]
+        return rows[times.argsort(stable=True)].roll(int(rng.integers(len(rows))))
+
+    rounds = (shuffled().tensor_split(min(FOLDS, len(rows))) for _ in range(count))
     return [each.sort().values for each in itertools.islice(itertools.chain.from_iterable(rounds), count)]
 
 
@@ -35,7 +44,7 @@ class Steps:
 
     Args:
         labels: of the whole graph, with none outside the training part.
-        graph_around: gives a step's graph and its ascending nodes, from its rows.
+        graph_around: gives a step's graph, its ascending nodes and its edges' features, from its rows.
         columns: gives the label columns from the visible rows, unless the models read no labels.
     """
 
@@ -44,15 +53,15 @@ class Steps:
         inputs: Inputs,
         labels: Tensor,
         sets: list[Tensor],
-        graph_around: Callable[[Tensor], tuple[DGLGraph, Tensor]],
+        graph_around: Callable[[Tensor], tuple[DGLGraph, Tensor, Tensor | None]],
         columns: Callable[[Tensor], Tensor] | None,
     ) -> None:
         @functools.cache
         def step(index: int) -> Step:
-            graph, nodes = graph_around(rows := sets[index])
+            graph, nodes, edges = graph_around(rows := sets[index])
             known = None if columns is None else columns(is_labelled(labels).index_fill(0, rows, False))
             targets = only_rows(labels, rows)[nodes].to(inputs.dense.device)
-            return graph, inputs._replace(known=known).take(nodes), targets
+            return graph, inputs._replace(known=known).take(nodes, edges), None, targets
 
         self.step, self.count = step, len(sets)
 
@@ -65,8 +74,8 @@ class Steps:
     def fit_vote(self, projection: Projection, task: Task, offset: Tensor | int) -> Tensor:
         """The weights of the votes alone, by L-BFGS on the first steps' rows. ``offset`` joins the outputs."""
         steps = [self.step(index) for index in range(min(2 * FOLDS, self.count))]
-        known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, labels in steps])  # type: ignore[index]
-        targets = torch.cat([labels[is_labelled(labels)] for _, _, labels in steps])
+        known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, _, labels in steps])  # type: ignore[index]
+        targets = torch.cat([labels[is_labelled(labels)] for *_, labels in steps])
         linear, known = copy.deepcopy(projection).double(), known.double()  # so that the line search converges
         optimizer = torch.optim.LBFGS(
             [weights := cast(Tensor, linear.vote)], line_search_fn="strong_wolfe", max_iter=40

@@ -16,6 +16,7 @@ from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.devices import device_of, in_precision
 from dgl_gt._runtime.jit import clock
 from dgl_gt.data.dataset import Dataset
+from dgl_gt.features.inputs import optional
 from dgl_gt.features.projection import Member
 from dgl_gt.tasks import metrics, task_of
 from dgl_gt.training.averaging import WeightAverage
@@ -98,19 +99,22 @@ def fit(
     validate: Callable[[], Validation],
     schedule: Schedule,
     on_epoch: Callable[[History], None] = lambda _: None,
-    epochs: Iterator[Iterable[tuple[Any, Any, Tensor]]] | None = None,
+    epochs: Iterator[Iterable[tuple[Any, Any, Tensor | None, Tensor]]] | None = None,
 ) -> History:
     """Train on the labelled rows of ``data``, on the model's device and with torch's global generator.
 
     However it ends, also by an error or an interrupt, the model is left in ``eval()`` with its best validated weights.
+    It gets the data's edge features as a third argument if it has an attribute ``edge_feats`` above 0.
 
     Args:
-        epochs: each epoch's graphs, inputs and labels, in place of the task's own batches of ``data``.
+        epochs: each epoch's batches, in place of the task's own of ``data``.
     """
     device, history, best_weights = device_of(model), History(), None
     if not data.labelled.any():
         raise ValueError(f"none of the {len(data.labels):,} training {data.level}s has a label. Use a larger fraction.")
-    task = task_of(replace(data, features=data.features.to(device), labels=data.labels.to(device)))
+    edges = data.edge_features if getattr(model, "edge_feats", 0) else None
+    edges = None if edges is None else edges.to(device)
+    task = task_of(replace(data, features=data.features.to(device), edge_features=edges, labels=data.labels.to(device)))
     prior = metrics.prior_logits(data).to(device) if schedule.class_weights else 0
     parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizers = _optimizers(parameters, schedule)
@@ -125,9 +129,9 @@ def fit(
         least = top - schedule.tolerance * abs(top) if math.isfinite(top) else top
         return merit(result) >= least and (merit(best) < least or result.loss < best.loss)
 
-    def step(epoch: int, graph: Any, features: Any, labels: Tensor) -> float:
+    def step(epoch: int, graph: Any, features: Any, edges: Tensor | None, labels: Tensor) -> float:
         with in_precision(schedule.precision, device):
-            outputs = model(graph, features)
+            outputs = model(graph, features, *optional(edges))
         if outputs.shape != (len(labels), data.num_classes):
             expected = [len(labels), data.num_classes]
             raise ValueError(f"the model must give {expected}, a row a {data.level}, got {list(outputs.shape)}.")

@@ -49,10 +49,12 @@ def test_they_are_learnt_from_and_no_row_reads_its_own(task, bound, options, tmp
     pipeline = zoo.load(tmp_path)
     if task == "multiclass":
         pipeline.smoothed.add("labels")
-    before = pipeline.infer(data.graph, data.features, data.labels, block_rows=100).outputs
-    assert_close(pipeline(data.graph, data.features, data.labels), before, atol=1e-3, rtol=1e-4)
+    before = pipeline.infer(data.graph, data.features, labels=data.labels, block_rows=100).outputs
+    assert_close(pipeline(data.graph, data.features, labels=data.labels), before, atol=1e-3, rtol=1e-4)
     for row in (0, 7, 400):
-        after = pipeline.infer(data.graph, data.features, changed(data.labels, row, task), block_rows=100).outputs
+        after = pipeline.infer(
+            data.graph, data.features, labels=changed(data.labels, row, task), block_rows=100
+        ).outputs
         assert torch.equal(after[row], before[row])
         assert (after - before).abs().max() > 0.01
 
@@ -81,7 +83,7 @@ def test_without_labels_it_is_the_run_that_never_had_any():
     )
     expected = without(data.graph, data.features)
     for labels in (None, only_rows(data.labels, torch.arange(0)), only_rows(data.labels, torch.arange(20))):
-        assert torch.equal(with_labels(data.graph, data.features, labels), expected)
+        assert torch.equal(with_labels(data.graph, data.features, labels=labels), expected)
     assert len(with_labels.members) == 5
 
 
@@ -120,7 +122,7 @@ def test_labels_of_another_shape_and_the_protocol_paper_are_refused():
     pipeline = zoo.train(data, **QUICK | {"epochs": 1}).pipeline
     for labels in (data.labels[1:], data.labels + 1, data.labels.float()):
         with pytest.raises(ValueError, match="class numbers below 3"):
-            pipeline(data.graph, data.features, labels)
+            pipeline(data.graph, data.features, labels=labels)
     with pytest.raises(ValueError, match="protocol 'full'"):
         zoo.train(data, protocol="paper", known_labels=True)
 

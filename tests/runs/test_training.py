@@ -58,7 +58,8 @@ def test_full_protocol_reads_no_test_label_and_learns(train_graph, digits):
     assert first.metrics["train_graph"]["labelled"] == 180
     assert first.metrics["train_graph"]["nodes"] == (180 if train_graph == "sample" else 1797)
     right = (
-        first.pipeline(digits.graph, digits.features, only_rows(digits.labels, split.train)).argmax(1) == digits.labels
+        first.pipeline(digits.graph, digits.features, labels=only_rows(digits.labels, split.train)).argmax(1)
+        == digits.labels
     )
     assert first.metrics["test"] == pytest.approx(right[split.test].double().mean().item())
     assert first.metrics["val"] == pytest.approx(right[split.val].double().mean().item())
@@ -121,7 +122,7 @@ def test_an_interrupted_run_keeps_its_best_weights(digits, tmp_path):
         train_resolved(digits, "gcn", *resolve(digits, "gcn", None, {"epochs": 50}), out=tmp_path, callback=interrupt)
     record, val = json.loads((tmp_path / "metrics.json").read_text()), make_split(digits).val
     pipeline, known = zoo.load(tmp_path), only_rows(digits.labels, make_split(digits).train)
-    right = pipeline(digits.graph, digits.features, known).argmax(1) == digits.labels
+    right = pipeline(digits.graph, digits.features, labels=known).argmax(1) == digits.labels
     with pytest.raises(ValueError, match="interrupted"):
         pipeline(digits.graph, digits.features)
     assert record["status"] == "interrupted"

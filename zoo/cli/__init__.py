@@ -21,7 +21,7 @@ app = typer.Typer(
 app.command("list")(commands.list_names)
 for command in (commands.doctor, commands.info, commands.train, commands.evaluate, commands.predict):
     app.command()(command)
-for command in (tune, sweep, figures):
+for command in (commands.explain, tune, sweep, figures):
     app.command()(command)
 
 

@@ -15,8 +15,13 @@ from zoo.cli.output import print_scores, print_table
 from zoo.runs.progress import print_notes
 from zoo.runs.versions import versions
 
+_SHOWN_ROWS = 32
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `train` wrote, or a model's file.")]
 Memory = Annotated[str | None, Option(help="The budget for activations, such as 4GB; by default the free memory.")]
+Ids = Annotated[str | None, Option(metavar="A,B,...", help="Only these ids.")]
+IdsFile = Annotated[Path | None, Option(help="Only the ids in this file.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is no table of predictions.")]
+EscapeFormulas = Annotated[bool, Option(help="Put ' before text that a spreadsheet would run.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -136,24 +141,65 @@ def predict(
     folder: RunFolder,
     data: DataOptions,
     out: Annotated[Path, Option(help="The file to write: .csv, .csv.gz, .tsv or .parquet.")],
+    ids: Ids = None,
+    ids_file: IdsFile = None,
+    pairs: Annotated[Path | None, Option(help="For a model of links: a table of the pairs to score.")] = None,
+    top: Annotated[
+        int | None, Option(metavar="K", help="For a model of links: the best new ones of each node.")
+    ] = None,
     embeddings: Annotated[bool, Option("--embeddings", help="Also write each row's embedding.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that is no table of predictions.")] = False,
-    escape_formulas: Annotated[bool, Option(help="Put ' before text that a spreadsheet would run.")] = True,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
     memory: Memory = None,
     max_hours: shared.MaxHours = None,
     device: shared.Device = None,
     precision: shared.Precision = None,
     module: shared.Module = None,
 ) -> None:
-    """Write a saved model's prediction for every node, or every graph."""
+    """Write a saved model's prediction for every node or graph, or its scores of links."""
     from zoo.runs.checkpoint import load_pipeline
 
     import_models(module)
     pipeline = load_pipeline(folder)
     options = given(memory=memory, max_hours=max_hours, device=device, precision=precision, embeddings=embeddings)
-    loaded = data.load(pipeline, labels=False)
-    result = zoo.predict(
-        pipeline, loaded, out, overwrite=overwrite, escape_formulas=escape_formulas, progress=True, **options
+    options |= given(
+        ids=_ids(ids, ids_file), pairs=pairs, top=top, overwrite=overwrite, escape_formulas=escape_formulas
     )
+    result = zoo.predict(pipeline, data.load(pipeline, labels=False), out, progress=True, **options)
     print_notes(result.notes)
     print(f"Wrote {len(result.table):,} predictions to {out}.")
+
+
+@with_data
+def explain(
+    folder: RunFolder,
+    data: DataOptions,
+    out: Annotated[Path, Option(help="The table to write. A picture goes beside it, as .png.")],
+    ids: Ids = None,
+    ids_file: IdsFile = None,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
+    device: shared.Device = None,
+    module: shared.Module = None,
+) -> None:
+    """Show the columns, edges and known labels that moved the predictions for some ids most."""
+    from zoo.runs.checkpoint import load_pipeline
+
+    if (chosen := _ids(ids, ids_file)) is None:
+        raise ValueError("name the ids whose predictions are to be explained: --ids a,b or --ids-file FILE.")
+    import_models(module)
+    pipeline, options = (
+        load_pipeline(folder),
+        given(device=device, overwrite=overwrite, escape_formulas=escape_formulas),
+    )
+    result = zoo.explain(pipeline, data.load(pipeline, labels=False), chosen, out, progress=True, **options)
+    print_notes(result.notes)
+    shown = result.table.select("id", "prediction", "kind", "name", "value", "effect").head(_SHOWN_ROWS)
+    print_table(shown.rows(), shown.columns)
+    print(f"\nWrote {len(result.table):,} rows to {out}, and a picture to {out.with_suffix('.png')}.")
+
+
+def _ids(ids: str | None, file: Path | None) -> list[str] | Path | None:
+    if ids is not None and file is not None:
+        raise ValueError("give the ids as --ids or as --ids-file, not both.")
+    return file if ids is None else ids.split(",")

@@ -33,7 +33,7 @@ def print_table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> No
 
 
 def print_scores(result: Mapping[str, Any]) -> None:
-    """Figures for each class (of many, for the rarest), and each metric beside that of a constant answer."""
+    """Figures for each class (of many, for the rarest), and each metric beside those of the baselines."""
     if classes := result.get("classes"):
         shown = (
             classes if len(classes) <= _MOST_CLASSES else sorted(classes, key=lambda c: c["support"])[:_MOST_CLASSES]
@@ -45,5 +45,9 @@ def print_scores(result: Mapping[str, Any]) -> None:
             print("A class is never predicted. Rank by its probability, or train with --class-weights.")
         print()
     if scores := result["scores"]:
-        header = "metric", "model", "always the mean" if "rmse" in scores else "always the majority"
-        print_table([(name, score, result["majority"][name]) for name, score in scores.items()], header)
+        constant = "always the mean" if "rmse" in scores else "always the majority"
+        others = result.get("baselines") or {constant: result["majority"]}
+        rows = [(name, score, *(each[name] for each in others.values())) for name, score in scores.items()]
+        print_table(rows, ("metric", "model", *others))
+    if "negatives" in result:
+        print(result["negatives"])

@@ -12,6 +12,7 @@ from torch import nn
 from dgl_gt._runtime.files import atomic_path
 from zoo.models import registry, upgrade_config
 from zoo.runs.description import Description
+from zoo.runs.links.pipeline import LinkPipeline
 from zoo.runs.pipeline import Pipeline
 
 FORMAT_VERSION = 2  # it added the members; a file of version 1 is one without any
@@ -82,7 +83,8 @@ def from_bytes(content: bytes, file: str = "the checkpoint") -> nn.Module:
 
 
 def _pipeline(model: nn.Module, metadata: dict[str, str]) -> Pipeline:
-    pipeline = Pipeline(model, Description(**json.loads(metadata["pipeline"])))
+    description = Description(**json.loads(metadata["pipeline"]))
+    pipeline = (Pipeline if description.links is None else LinkPipeline)(model, description)
     members = json.loads(metadata.get("members", "{}"))
     for kind in members.get("kinds", ()):
         pipeline.add(pipeline.new_member(kind))

@@ -8,7 +8,7 @@ from dgl_gt import Dataset
 from dgl_gt.tasks import task_of
 
 _SMALL = 50_000  # nodes, up to which wide context features cost little memory
-_SAMPLE = 50_000  # training nodes, where the whole graph is not cheap
+_SAMPLE, _SAMPLED_LINKS = 50_000, 30_000  # training nodes or links, where the whole graph is not cheap
 # In the units of ``_work``: up to which the whole graph is cheap, and what all members of one kind may take.
 _CHEAP, _ALL_MEMBERS = 100_000, 36_000
 _MOST_MEMBERS = 5
@@ -38,10 +38,13 @@ def default_model(data: Dataset, given: Mapping[str, Any]) -> tuple[str, dict[st
     """The model of a run that names none, and its options."""
     if not _is_transductive(data, given):
         return "sgt-rpearl", {}
-    if _trains_on_whole_graph(data, given):
-        options: dict[str, Any] = {"members": min(max(int(_ALL_MEMBERS / _work(data)), 1), _MOST_MEMBERS)}
+    whole = _trains_on_whole_graph(data, given)
+    options: dict[str, Any] = {} if whole else {"train_graph": "neighbors", "num_layers": 1, "order": 0, "dropout": 0.3}
+    if data.level == "link":
+        return "sgt-hybrid", {"num_layers": 2} | options
+    if whole:
+        options["members"] = min(max(int(_ALL_MEMBERS / _work(data)), 1), _MOST_MEMBERS)
     else:
-        options = {"train_graph": "neighbors", "num_layers": 1, "order": 0, "dropout": 0.3}
         options["members"] = 3 if data.graph.num_nodes() <= 10 * _SAMPLE else 1
     projected = (default_options(data, given) | dict(given))["input_width"]
     return "sgt-hybrid", options | ({"blend": True} if projected else {"members": 1})
@@ -51,11 +54,14 @@ def _default_split(data: Dataset, full: bool) -> str:
     """The data's own split, except that the paper splits its benchmarks at random."""
     if data.splits and (full or not data.benchmark):
         return "official"
-    return "stratified" if full and not data.benchmark else "random"  # a user's labels may be few, and classes rare
+    if data.dated:
+        return "time"
+    is_own = full and not data.benchmark and data.level != "link"
+    return "stratified" if is_own else "random"  # a user's labels may be few, and classes rare
 
 
 def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
-    """For the nodes of one graph under the protocol ``full``."""
+    """For the nodes or links of one graph under the protocol ``full``."""
     cheap, whole, hidden = is_cheap(data), _trains_on_whole_graph(data, given), given.get("hidden")
     projected = given.get("context", True) or given.get("known_labels", True)
     options = {
@@ -73,8 +79,13 @@ def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, 
         "patience": None if "epochs" in given else 30 if cheap else 40,
         "tolerance": 0.02,  # the loss is steadier than a score, and keeps probabilities calibrated
     }
+    size = _SAMPLE
+    if data.level == "link":  # a share p of the nodes has p^2 of the links among them
+        options |= {"known_labels": False, "train_graph": "whole" if whole else "neighbors", "sampler": "uniform"}
+        options |= {"input_width": max(64, hidden if isinstance(hidden, int) else 0), "context_components": 16}
+        size = math.ceil(data.graph.num_nodes() * (_SAMPLED_LINKS / max(1, int(data.labelled.sum()))) ** 0.5)
     if not (whole or "fraction" in given or "num_nodes" in given):
-        options["num_nodes"] = _SAMPLE
+        options["num_nodes"] = size
     return options
 
 

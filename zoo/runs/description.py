@@ -14,6 +14,8 @@ class Description:
         featureless: it was trained on one constant feature.
         context: the options of its ``Context``, if it has one.
         sparse, known_labels, projection: likewise those of its ``SparseColumns``, ``KnownLabels`` and ``Projection``s.
+        edges, links: likewise those of its ``EdgeColumns`` and its ``LinkModel``.
+        reads_edges: its networks get the edges' columns.
         ranks: the number of columns that its ``Ranks`` reads.
         tables: its ``TableEncoding``, if it was trained on tables.
         mean_degree: that of the graph it was made for: the training sample, or with context features the whole graph.
@@ -31,6 +33,9 @@ class Description:
     sparse: dict[str, Any] | None = None
     known_labels: dict[str, Any] | None = None
     projection: dict[str, Any] | None = None
+    edges: dict[str, Any] | None = None
+    links: dict[str, Any] | None = None
+    reads_edges: bool = False
     ranks: int = 0
     tables: dict[str, Any] | None = None
     mean_degree: float | None = None

@@ -1,6 +1,7 @@
 """Which rows of some data a saved run may be scored on."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -35,6 +36,19 @@ def held_out(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
             "split column. Use the part 'auto'."
         )
     return found
+
+
+def links_to_hide(
+    run: dict[str, Any], data: Dataset, rows: Tensor | None, notes: list[str]
+) -> tuple[Tensor, list[str]]:
+    """Links are found from the others, so where ``rows`` are most or all of them, only a tenth is hidden."""
+    if rows is not None and 2 * len(rows) <= data.labelled.sum():
+        return rows, notes
+    if rows is not None:
+        data = replace(data, labels=only_rows(data.labels, rows))
+    by_time = run["settings"]["split"] == "time" and data.dated
+    tenth = make_split(data, "time" if by_time else "random", run["settings"]["seed"]).test
+    return tenth, [*notes, f"The {'last' if by_time else 'random'} tenth of those links is hidden and scored."]
 
 
 def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:

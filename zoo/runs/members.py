@@ -1,31 +1,30 @@
 """The members of a run on one graph: those that read known labels, as many that don't, and one for the blend."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
-from dgl_gt.data.dataset import is_labelled, only_rows
+from dgl_gt.data.dataset import is_labelled
 from dgl_gt.data.strata import generator
 from dgl_gt.features.inputs import Inputs
 from dgl_gt.features.known_labels import KnownLabels
-from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.projection import Kind, Member
-from dgl_gt.features.sparse import SparseColumns
 from dgl_gt.graph import make_graph
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.inference import infer
 from dgl_gt.nn import Network
 from dgl_gt.tasks import task_of
 from dgl_gt.tasks.metrics import prior_logits
-from dgl_gt.training import Schedule
 from dgl_gt.training.hidden_labels import FOLDS, Steps, hidden_sets
-from zoo.runs.protocols import Selection
+from zoo.runs.course import Course, Lesson
+from zoo.runs.pipeline import Fitted
+from zoo.runs.protocols import Protocol, Selection
 from zoo.runs.run import Run
 from zoo.runs.settings import Settings
 
@@ -42,9 +41,10 @@ def _label_work(data: Dataset, rank: int) -> int:
 
 
 def projection_parts(
-    data: Dataset, settings: Settings, preprocess: Preprocessor, sparse: SparseColumns | None, labelled: int
+    data: Dataset, settings: Settings, fitted: Fitted, labelled: int
 ) -> tuple[KnownLabels | None, dict[str, Any] | None]:
     """The run's unfitted label columns and the options of its projections, as far as it has them."""
+    preprocess, sparse = fitted.preprocess, fitted.sparse
     rank = min(data.num_classes, _MOST_RANK if _label_work(data, _MOST_RANK) <= _RIDGES else _LEAST_RANK)
     ridges, in_feats = _label_work(data, rank) <= _RIDGES, 0 if data.featureless else preprocess.own_width
     options = {
@@ -60,56 +60,73 @@ def projection_parts(
     return known, options if settings.input_width else None
 
 
-class Lesson(NamedTuple):
-    """An untrained member, its schedule and epochs, and its validation graph with the inputs there."""
+class Stage(NamedTuple):
+    """What one part of the split may see: its protocol, and the inputs and the data of that protocol's graph.
 
-    member: Member
-    schedule: Schedule
-    epochs: Iterator[Any]
-    validation: Dataset
-    validation_inputs: Inputs
+    The data has the inputs as its features, unless a projection reads those.
+    """
+
+    protocol: Protocol
+    inputs: Inputs
+    data: Dataset
+
+    @classmethod
+    def of(cls, protocol: Protocol, inputs: Inputs) -> "Stage":
+        features = protocol.data.features if protocol.settings.input_width else inputs.dense
+        return cls(protocol, inputs, replace(protocol.data, features=features, edge_features=inputs.edges))
 
 
-class Members:
-    """What the members train on. Those without labels are exactly the members of a run without known labels."""
+class Members(Course):
+    """Those without labels are exactly the members of a run without known labels."""
 
-    def __init__(self, run: Run, inputs: Inputs, trained: Selection, validation: Dataset, validated: Selection) -> None:
-        self.run, self.inputs, self.trained = run, inputs, trained
-        self.validation, self.validated = validation, validated
-        self.settings, self.labels = run.protocol.settings, run.protocol.known_labels(run.data)
+    def __init__(
+        self,
+        run: Run,
+        training: Dataset,
+        validation: Dataset,
+        before: Stage,
+        trained: Selection,
+        after: Stage,
+        validated: Selection,
+    ) -> None:
+        super().__init__(run, training, validation)
+        self.before, self.trained, self.validated = _on_device(before, run), trained, validated
+        self.after = self.before if after is before else _on_device(after, run)
         self.kinds: list[Kind] = ["labels", "graph"] if self.settings.known_labels else ["graph"]
         self.chooses = self.settings.validate_every < self.settings.epochs  # else validation labels decide nothing
-        self.blends = self.settings.blend and self.chooses and inputs.sparse is None and not run.data.featureless
-        self.rows = trained.rows[is_labelled(self.labels)[trained.rows]]
+        has_own = before.inputs.sparse is None and (run.pipeline.preprocess.in_feats > 1 or not run.data.featureless)
+        self.blends = self.settings.blend and self.chooses and has_own
+        self.rows = trained.rows[before.data.labelled[trained.rows]]
 
     def __len__(self) -> int:
         return len(self.kinds) * self.settings.members + self.blends
 
     def __iter__(self) -> Iterator[Lesson]:
-        """The caller trains each member before it asks for the next."""
-        pipeline, settings, task = self.run.pipeline, self.settings, self.run.data.task
-        self.inputs, labels = self.inputs.to(device := device_of(pipeline)), self.labels
-        if task == "regression":
-            labels, prior = pipeline.targets(labels.to(device)).cpu(), torch.zeros((), device=device)
-        else:
-            prior = prior_logits(replace(self.run.data, labels=only_rows(labels, self.rows))).to(device)
+        settings, task, device = self.settings, self.run.data.task, device_of(self.run.pipeline)
+        prior = torch.zeros((), device=device) if task == "regression" else prior_logits(self.training).to(device)
         added = prior if settings.class_weights else 0  # by the trainer
         for kind in self.kinds:
-            (steps, validation_inputs), vote = self._steps(kind, labels), None
+            (steps, inputs), vote = self._steps(kind), None
             for index in range(settings.members):
                 member = self._new_member(kind, index, prior - added)
                 if member.projection.vote is not None:
                     vote = steps.fit_vote(member.projection, task, added) if vote is None else vote
                     member.projection.vote.detach().copy_(vote)
-                yield Lesson(member, settings, steps.epochs(), self.validation, validation_inputs)
+                yield Lesson(member, partial(self.validate, member, self.validation, inputs), settings, steps.epochs())
         if self.blends:  # it reads no edge, so it needs no other rows
             schedule = replace(settings, lr=2 * settings.lr, patience=settings.patience and 2 * settings.patience)
-            steps = Steps(self.inputs, labels, [self.rows], lambda rows: (make_graph([], [], len(rows)), rows), None)
-            rows = self.validation.labelled.nonzero()[:, 0]
-            inputs = self.inputs.take(self.validated.nodes[rows])
-            yield Lesson(
-                self._new_member("own", 0, prior - added), schedule, steps.epochs(), self.validation.take(rows), inputs
-            )
+            steps = Steps(self.before.inputs, self._labels(self.before), [self.rows], _without_edges, None)
+            rows, member = self.validation.labelled.nonzero()[:, 0], self._new_member("own", 0, prior - added)
+            validated = self.validation.take(rows), self.after.inputs.take(self.validated.nodes[rows])
+            yield Lesson(member, partial(self.validate, member, *validated), schedule, steps.epochs())
+
+    def enrol(self, model: nn.Module) -> None:
+        self.run.pipeline.add(cast(Member, model))
+
+    def _labels(self, stage: Stage) -> Tensor:
+        """The known labels, in the units of training."""
+        labels, targets = stage.protocol.known_labels(stage.data), self.run.pipeline.targets
+        return targets(labels.to(targets.mean)).cpu() if stage.data.task == "regression" else labels
 
     def _new_member(self, kind: Kind, index: int, prior: Tensor) -> Member:
         """It draws from a seed of its own, and starts from the prior and the votes alone."""
@@ -121,42 +138,47 @@ class Members:
         member.projection.prior += prior
         return member
 
-    def _steps(self, kind: Kind, labels: Tensor) -> tuple[Steps, Inputs]:
+    def _steps(self, kind: Kind) -> tuple[Steps, Inputs]:
         """A kind's steps, and its inputs on the validation graph."""
-        protocol, structure, rows = self.run.protocol, structure_of(self.run.data.graph), self.rows
-        known, labelled = self.run.pipeline.known if kind == "labels" else None, is_labelled(labels)
-        by_neighbors = self.settings.train_graph == "neighbors"
-        work = _label_work(self.run.data, known.rank if known else 1)
-        count = FOLDS * (8 if work <= _MANY_SETS else 2 if work <= _RIDGES else 1)
-        sets = hidden_sets(rows, count, generator(self.settings.seed, "hidden")) if known or by_neighbors else [rows]
-        fixed = functools.cache(lambda: self.trained.cut(protocol.data).graph)
+        (protocol, inputs, data), rows, labels = self.before, self.rows, self._labels(self.before)
+        known = self.run.pipeline.known if kind == "labels" else None
+        by_neighbors, work = self.settings.train_graph == "neighbors", _label_work(data, known.rank if known else 1)
+        count, sets = FOLDS * (8 if work <= _MANY_SETS else 2 if work <= _RIDGES else 1), [rows]
+        if known or by_neighbors:
+            times = protocol.task.row_times()[rows] if self.settings.split == "time" else None
+            sets = hidden_sets(rows, count, generator(self.settings.seed, "hidden"), times)
 
-        def graph_around(rows: Tensor) -> tuple[DGLGraph, Tensor]:
+        def graph_around(rows: Tensor) -> tuple[DGLGraph, Tensor, Tensor | None]:
             selection = protocol.around(rows) if by_neighbors else self.trained
-            return selection.graph if by_neighbors else fixed(), selection.nodes
+            part = selection.cut(data) if by_neighbors else self.training
+            return part.graph, selection.nodes, part.edge_features
 
-        if known is None:
-            return Steps(self.inputs, labels, sets, graph_around, None), self.inputs.take(self.validated.nodes)
-        kernels = known.kernels(structure, self.inputs)
-        known.fit(structure, kernels, labels, labelled.index_fill(0, sets[0], False))
-        columns = functools.partial(known, structure, kernels, labels)
-        validation_inputs = self.inputs._replace(known=columns(labelled)).take(self.validated.nodes)
-        return Steps(self.inputs, labels, sets, graph_around, columns), validation_inputs
+        columns, shown = None, self.after.inputs
+        if known is not None:
+            kernels = known.kernels(structure := structure_of(data.graph), inputs)
+            known.fit(structure, kernels, labels, is_labelled(labels).index_fill(0, sets[0], False))
+            columns = partial(known, structure, kernels, labels)
+            if self.after is not self.before:
+                kernels = known.kernels(structure := structure_of(self.after.data.graph), shown)
+            shown = shown._replace(
+                known=known(structure, kernels, later := self._labels(self.after), is_labelled(later))
+            )
+        steps = Steps(inputs, labels, sets, graph_around, columns)
+        return steps, shown.take(self.validated.nodes, self.validation.edge_features)
 
-    def finish(self) -> Tensor:
-        """Choose the smoothing and the blend on validation data. Returns the outputs of rows with no known label."""
-        data, pipeline, protocol = self.run.data, self.run.pipeline, self.run.protocol
-        unknown = ~is_labelled(self.labels)
+    def finish(self) -> None:
+        """Choose the smoothing and the blend on validation data, and score all members together."""
+        (protocol, inputs, data), pipeline = self.after, self.run.pipeline
+        unknown = ~is_labelled(labels := protocol.known_labels(data))
         task = task_of(protocol.scored(protocol.split.val).cut(protocol.data))
-        options: dict[str, Any] = {"precision": self.settings.precision, "max_hours": self.settings.max_hours}
 
         def outputs(kind: Kind) -> Tensor:
-            labels = self.labels if kind == "labels" else None
-            return pipeline.infer_prepared(data.graph, lambda: self.inputs, labels, unknown, **options).outputs
+            known = labels if kind == "labels" else None
+            return pipeline.infer_prepared(data.graph, lambda: inputs, known, unknown, **self.limits).outputs
 
         own, smoothable = None, self.chooses and data.has_classes and unknown.float().mean() > 1 - _SCARCE
         if self.blends:
-            own = infer(pipeline.members[-1], data.graph, self.inputs, **options).outputs
+            own = infer(pipeline.members[-1], data.graph, inputs._replace(edges=None), **self.limits).outputs
             own = pipeline.targets.invert(own.to(pipeline.targets.mean)).cpu()
         for kind in reversed(self.kinds if self.blends or smoothable else self.kinds[:1]):
             best = outputs(kind)
@@ -170,4 +192,13 @@ class Members:
                 losses = {share: float(task.loss(best.lerp(own, share), task.data.labels)) for share in _SHARES}
                 pipeline.blends[kind] = min(_SHARES, key=losses.__getitem__)
                 best = best.lerp(own, pipeline.blends[kind])
-        return best
+        self.run.metrics["val"] = task.score(pipeline.decisions(best))
+        self.run.outputs = None if data.dated else best
+
+
+def _on_device(stage: Stage, run: Run) -> Stage:
+    return stage._replace(inputs=stage.inputs.to(device_of(run.pipeline)))
+
+
+def _without_edges(rows: Tensor) -> tuple[DGLGraph, Tensor, None]:
+    return make_graph([], [], len(rows)), rows, None

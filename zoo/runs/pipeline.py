@@ -1,18 +1,19 @@
 """A model together with everything that was fitted around it."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
+from dgl_gt.data.dataset import is_labelled
 from dgl_gt.data.source import Source, skeleton_of
-from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.edges import EdgeColumns, beside
+from dgl_gt.features.inputs import Inputs, Raw, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.projection import Kind, Member, Projection
@@ -34,6 +35,26 @@ _FAR = 2.0  # a ratio of mean degrees
 _OWN_NETWORK = {"name": "mlp", "hidden": 64, "num_layers": 3, "dropout": 0.1, "residual": True}
 
 
+class Fitted(NamedTuple):
+    """The parts of a pipeline that are fitted before it trains."""
+
+    preprocess: Preprocessor
+    targets: Scaler  # the labels' units, or the classes' prior
+    sparse: SparseColumns | None
+    edges: EdgeColumns | None
+    known: KnownLabels | None
+
+    @classmethod
+    def blank(cls, of: Description) -> "Fitted":
+        """Those of the right shapes, for a checkpoint to fill."""
+        sparse = None if of.sparse is None else SparseColumns(**of.sparse)
+        edges = None if of.edges is None else EdgeColumns(**of.edges)
+        known = None if of.known_labels is None else KnownLabels(of.num_classes, **of.known_labels)
+        width = (sparse.width if sparse else of.in_feats) + (edges.width if edges else 0)
+        preprocess = Preprocessor(width, of.context, Ranks(of.ranks) if of.ranks else None)
+        return cls(preprocess, Scaler(of.num_classes), sparse, edges, known)
+
+
 class Pipeline(nn.Module):
     """A model with its fitted preprocessing and label names. It takes a graph and raw features, as a model does.
 
@@ -45,29 +66,12 @@ class Pipeline(nn.Module):
         blends: by kind, the share of the outputs that the member of the kind ``own`` gives.
     """
 
-    def __init__(
-        self,
-        model: nn.Module,
-        description: Description,
-        preprocess: Preprocessor | None = None,
-        targets: Scaler | None = None,
-        sparse: SparseColumns | None = None,
-        known: KnownLabels | None = None,
-    ) -> None:
+    def __init__(self, model: nn.Module, description: Description, fitted: Fitted | None = None) -> None:
         super().__init__()
         self.model, self.description = model, description
         self.kinds, self.smoothed, self.blends = list[Kind](), set[Kind](), dict[Kind, float]()
         self.others, self.projections = nn.ModuleList(), nn.ModuleList()
-        if sparse is None and description.sparse is not None:
-            sparse = SparseColumns(**description.sparse)
-        if known is None and description.known_labels is not None:
-            known = KnownLabels(description.num_classes, **description.known_labels)
-        self.sparse, self.known = sparse, known
-        ranks = Ranks(description.ranks) if description.ranks else None
-        self.preprocess = preprocess or Preprocessor(
-            sparse.width if sparse else description.in_feats, description.context, ranks
-        )
-        self.targets = targets or Scaler(description.num_classes)  # the labels' units, or the classes' prior
+        self.preprocess, self.targets, self.sparse, self.edges, self.known = fitted or Fitted.blank(description)
 
     def new_member(self, kind: Kind) -> Member:
         """An untrained member. That of the kind ``own`` is a perceptron, and the others are like ``model``."""
@@ -141,37 +145,64 @@ class Pipeline(nn.Module):
             return _with_trained_classes(self.description, source.usable_labels(self.encoding)).labels
         return None
 
-    def forward(self, graph: DGLGraph, features: Tensor, labels: Tensor | None = None) -> Tensor:
-        """``labels``, in the form of a ``Dataset``'s, are inputs if it was trained with known labels."""
+    def forward(
+        self,
+        graph: DGLGraph,
+        features: Tensor,
+        edge_features: Tensor | None = None,
+        *,
+        labels: Tensor | None = None,
+        edge_times: Tensor | None = None,
+    ) -> Tensor:
+        """The arguments are in the form of a ``Dataset``'s. Those that it was trained without are ignored."""
         graph = as_dgl(graph, len(features))
-        inputs = functools.partial(self.inputs, graph, features)
-        return self._run(graph, inputs, labels, lambda network, x: Outputs(network(graph, x()), None)).outputs
+
+        def run(network: nn.Module, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
+            return Outputs(network(graph, x(), *optional(edges)), None)
+
+        return self._run(
+            graph, lambda: self.inputs(graph, Raw(features, edge_features, edge_times)), labels, run
+        ).outputs
 
     def decisions(self, outputs: Tensor) -> Tensor:
         """What predictions are read from: the outputs, less the classes' prior if it has ``class_weights``."""
         return outputs if self.description.task == "regression" else outputs - self.targets.mean.to(outputs)
 
-    def inputs(self, graph: DGLGraph, features: Tensor | Callable[[], Tensor]) -> Inputs:
+    def inputs(self, graph: DGLGraph, raw: Dataset | Raw | Callable[[], Dataset]) -> Inputs:
         """What its networks, or their projections, read. Features that come from a function are freed early."""
-        x, sparse = features() if callable(features) else features, None
+        raw = raw() if callable(raw) else raw
+        x, sparse, edges = raw.features, None, None
         if x.ndim != 2 or x.shape[1] != self.description.in_feats:
             raise ValueError(
                 f"the model was trained on {self.description.in_feats} features a node, but these are {list(x.shape)}."
             )
         if self.sparse is not None:
             sparse, x = self.sparse(x)
+        if self.edges is not None:
+            edges, summaries = self.edges(graph, raw.edge_features, raw.edge_times)
+            x = beside(x, summaries)
+        del raw
         x = self.preprocess.widen(x)
-        return Inputs(self.preprocess.complete(graph, x), sparse)
+        return Inputs(self.preprocess.complete(graph, x), sparse, None, edges if self.description.reads_edges else None)
 
-    def infer(self, graph: DGLGraph, features: Tensor, labels: Tensor | None = None, **options: Any) -> Outputs:
+    def infer(
+        self,
+        graph: DGLGraph,
+        features: Tensor,
+        edge_features: Tensor | None = None,
+        *,
+        labels: Tensor | None = None,
+        edge_times: Tensor | None = None,
+        **options: Any,
+    ) -> Outputs:
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
-        graph = as_dgl(graph, len(features))
-        return self.infer_prepared(graph, functools.partial(self.inputs, graph, features), labels, **options)
+        graph, raw = as_dgl(graph, len(features)), Raw(features, edge_features, edge_times)
+        return self.infer_prepared(graph, lambda: self.inputs(graph, raw), labels, **options)
 
     def report(self, data: Dataset, known: Tensor | None = None, **options: Any) -> dict[str, Any]:
         """Its scores on the labelled rows of encoded data, given ``known`` labels. ``options`` are ``infer``'s."""
-        outputs = self.infer(data.graph, data.features, known, wanted=data.labelled, **options).outputs
-        return task_of(data).report(self.decisions(outputs))
+        found = self.infer_prepared(data.graph, lambda: self.inputs(data.graph, data), known, data.labelled, **options)
+        return task_of(data).report(self.decisions(found.outputs))
 
     def infer_prepared(
         self,
@@ -183,8 +214,22 @@ class Pipeline(nn.Module):
     ) -> Outputs:
         """``infer`` on what ``inputs`` gives. With ``wanted``, boolean ``[N]``, only those rows' outputs hold."""
         with evaluating(self), torch.no_grad():
-            result = self._run(graph, inputs, labels, lambda network, x: infer(network, graph, x, **options), wanted)
+            result = self._run(graph, inputs, labels, lambda network, *x: infer(network, graph, *x, **options), wanted)
         return result._replace(outputs=result.outputs.cpu())
+
+    def network_inputs(self, data: Dataset, labels: Tensor | None) -> tuple[nn.Module, Tensor, Tensor | None]:
+        """The first network that predicts for the unlabelled rows of encoded data, and its last two arguments."""
+        calls: list[tuple[nn.Module, Tensor, Tensor | None]] = []
+
+        def note(network: nn.Module, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
+            if not calls and all(network is not each.network for each in self.members if each.kind == "own"):
+                calls.append((network, x(), edges))
+            return Outputs(torch.zeros(len(data.labels), self.description.num_classes), None)
+
+        with evaluating(self), torch.no_grad():
+            wanted = None if labels is None else ~is_labelled(labels)
+            self._run(data.graph, lambda: self.inputs(data.graph, data), labels, note, wanted)
+        return calls[0]
 
     def _run(
         self,
@@ -195,7 +240,8 @@ class Pipeline(nn.Module):
         wanted: Tensor | None = None,
     ) -> Outputs:
         if not self.projections:
-            result = run(self.model, lambda: inputs().dense)
+            held = [inputs()]  # the network takes the only reference, so that it can free them
+            result = run(self.model, lambda: held.pop().dense, held[0].edges)
         else:
             labels = None if labels is None or self.known is None else self._scaled(graph, labels)
             kind: Kind = "labels" if has_enough(self.known, labels) else "graph"

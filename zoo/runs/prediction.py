@@ -1,22 +1,29 @@
 """Applying a saved pipeline to any graph."""
 
+import functools
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import torch
+from torch import Tensor
 
+from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.data.dataset import Metric, is_labelled
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.inference import Outputs, check_feasible
 from dgl_gt.inference.ensemble import has_enough
-from dgl_gt.tasks.metrics import METRICS, probabilities
+from dgl_gt.tasks import task_of
+from dgl_gt.tasks.metrics import probabilities
 from dgl_gt_datasets import tables
 from zoo.runs.checkpoint import Saved, load_pipeline
-from zoo.runs.held_out import PARTS, held_out, parts_of_rows, training_labels
+from zoo.runs.held_out import PARTS, held_out, links_to_hide, parts_of_rows, training_labels
+from zoo.runs.links.pipeline import LinkPipeline
+from zoo.runs.links.prediction import predict_links
 from zoo.runs.pipeline import Pipeline
 from zoo.runs.progress import progress_bar
 from zoo.runs.protocols import Protocol
@@ -31,7 +38,7 @@ class Predictions:
     notes: list[str]
 
 
-def _open(saved: Saved, data: Source, device: str | None, options: dict[str, Any]) -> Pipeline:
+def opened(saved: Saved, data: Source, device: str | None, options: dict[str, Any]) -> Pipeline:
     """The pipeline on its device, once it is clear that the job can be done."""
     pipeline = load_pipeline(saved)
     if device is not None:
@@ -60,21 +67,23 @@ def evaluate(
         options: those of ``dgl_gt.inference.infer``.
     """
     check_choice("part", part, PARTS)
-    pipeline = _open(saved, data, device, options)
+    pipeline = opened(saved, data, device, options)
     scored, notes = pipeline.encode(data)
     if metric is not None:
-        check_choice(f"{scored.task} metric", metric, METRICS[scored.task])
+        check_choice(f"{task_of(scored).name} metric", metric, task_of(scored).metrics)
         scored = replace(scored, metric=metric)
     if not scored.labelled.any():
         raise ValueError(f"{scored.name} has no labels to score. Name the label column, or use predict.")
     run = pipeline.description.run
     part, rows, remarks = held_out(run, scored, part)
+    if scored.level == "link":
+        rows, remarks = links_to_hide(run, scored, rows, remarks)
     known = None if pipeline.known is None else training_labels(run, scored)
     remarks += _label_notes(pipeline, known)
     if rows is not None:
         if not scored.labelled[rows].any():
             raise ValueError("the run's test part is empty or has no labels. Use the part 'all' on held-out labels.")
-        scored = Protocol(scored, Settings(**run["settings"])).scored(rows).cut(scored)
+        scored, known = Protocol(scored, Settings(**run["settings"])).tested(scored, known=known, rows=rows)
     return {**pipeline.report(scored, known, **options), "part": part, "notes": notes + remarks}
 
 
@@ -83,59 +92,83 @@ def predict(
     data: Source,
     out: str | os.PathLike[str] | None = None,
     *,
+    ids: Any = None,
+    pairs: Any = None,
+    top: int | None = None,
     device: str | None = None,
     overwrite: bool = False,
     escape_formulas: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> Predictions:
-    """Predict for every node or graph, labelled or not, in the order of the user's table.
+    """Predict for every node or graph, labelled or not, in the order of the user's table. For links, score pairs.
 
     Args:
         out: a CSV or Parquet file to write the table to, atomically.
+        ids: only for these, in this order: a list, or a file.
+        pairs: for a model of links, the pairs of ids to score: a list, a data frame or a file.
+        top: for a model of links, how many new ones to suggest for each node.
         overwrite: replace ``out`` even if it is not a table of predictions.
         escape_formulas: in CSV and TSV, put ``'`` before ids and labels that a spreadsheet would run.
         options: those of ``dgl_gt.inference.infer``, such as ``memory="8GB"`` and ``embeddings=True``.
     """
-    pipeline, graph = _open(saved, data, device, options), data.skeleton.graph
+    pipeline = opened(saved, data, device, options)
     if out is not None:
-        tables.check_output_path(out, inputs=data.paths, overwrite=overwrite)
-    run, notes, done = pipeline.description.run, [], 0
+        files = [Path(each) for each in (ids, pairs) if isinstance(each, str | os.PathLike)]
+        tables.check_output_path(out, inputs=[*data.paths, *files], overwrite=overwrite)
+    if isinstance(pipeline, LinkPipeline):
+        columns, notes = predict_links(pipeline, data.for_links(), ids, pairs, top, progress, **options)
+    elif pairs is not None or top is not None:
+        level = pipeline.description.level
+        raise ValueError(f"this model predicts for each {level}. For pairs or top, train one with --task links.")
+    else:
+        rows = data.table_order if ids is None else tables.find_rows(data, ids)
+        columns, notes = _predict_rows(pipeline, data, rows, progress, options)
+    if out is not None:
+        notes += tables.write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas)
+    return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
+
+
+def _predict_rows(
+    pipeline: Pipeline, data: Source, rows: Tensor, progress: bool, options: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The output's columns, and notes."""
+    run, graph, notes, done = pipeline.description.run, data.skeleton.graph, [], 0
+    places = torch.full((len(data.skeleton.labels),), -1)
+    places[data.table_order] = torch.arange(len(data.table_order))
+    if (places[rows] < 0).any():
+        raise ValueError("only nodes of the labelled types have predictions, and some of the ids are of another.")
     known: dict[str, pl.Series] = {}
     if run.get("settings", {}).get("class_weights") and "seen" not in run:
         notes.append("This model's class weights inflate rare classes' probabilities. Train it again to mend that.")
-
     labels = None if pipeline.known is None else pipeline.usable_labels(data)
     notes += _label_notes(pipeline, labels)
 
-    def features() -> torch.Tensor:
+    def features() -> Dataset:
         update(0, "preparing features")
         encoded, found = pipeline.encode(data, labels=False)
         notes.extend(found)
         if "seen" in run:  # a checkpoint of the first release has no split to give, and keeps its columns
-            known["split"] = parts_of_rows(run, encoded).gather(data.table_order.numpy())
-        return encoded.features
+            known["split"] = parts_of_rows(run, encoded).gather(rows.numpy())
+        return encoded
 
     def on_rows(count: int) -> None:
         nonlocal done
         done += count
-        step, rows = divmod(done, max(1, graph.num_nodes()))
-        update(rows, f"pass {step + 1} over the nodes")
+        step, within = divmod(done, max(1, graph.num_nodes()))
+        update(within, f"pass {step + 1} over the nodes")
 
     with progress_bar("predicting", graph.num_nodes(), progress) as update:
-        result = pipeline.infer_prepared(
-            graph, lambda: pipeline.inputs(graph, features), labels, on_rows=on_rows, **options
-        )
-        columns = _columns(pipeline, data, result)
-        if known:
-            columns |= known | _label_columns(pipeline, data)
-        if out is not None:
-            update(graph.num_nodes(), "writing")
-            notes.extend(tables.write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas))
-    return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
+        wanted = torch.zeros(len(places), dtype=torch.bool).index_fill(0, rows, True)
+        inputs = functools.partial(pipeline.inputs, graph, features)
+        result = pipeline.infer_prepared(graph, inputs, labels, wanted, on_rows=on_rows, **options)
+        update(graph.num_nodes(), "")
+    if known:
+        known |= {name: each.gather(places[rows].numpy()) for name, each in _label_columns(pipeline, data).items()}
+    return prediction_columns(pipeline, data, result, rows) | known, notes
 
 
-def _label_notes(pipeline: Pipeline, labels: torch.Tensor | None) -> list[str]:
+def _label_notes(pipeline: Pipeline, labels: Tensor | None) -> list[str]:
     """Whether a pipeline that can read known labels does."""
     if pipeline.known is None:
         return []
@@ -146,15 +179,15 @@ def _label_notes(pipeline: Pipeline, labels: torch.Tensor | None) -> list[str]:
     return [f"{found} of this graph can be inputs, so the members that read none predict, often less accurately."]
 
 
-def _columns(pipeline: Pipeline, data: Source, result: Outputs) -> dict[str, Any]:
-    """The output's columns, in the order of the user's table."""
-    trained, names, order = pipeline.description, pipeline.class_names, data.table_order
+def prediction_columns(pipeline: Pipeline, data: Source, result: Outputs, order: Tensor) -> dict[str, Any]:
+    """The ids of these rows, and what the pipeline says of them."""
+    trained, names = pipeline.description, pipeline.class_names
     if not (outputs := result.outputs[order]).isfinite().all():
         raise FloatingPointError(
             "the model's outputs are not finite. Check the features and weights for extreme values."
         )
     decisions = pipeline.decisions(outputs)
-    columns: dict[str, Any] = {"id": pl.Series(data.row_ids).gather(order.numpy())}
+    columns: dict[str, Any] = dict(tables.id_columns(data, order))
     if trained.task in ("binary", "multiclass"):
         values = trained.tables["class_values"] if trained.tables else trained.class_names or range(len(names))
         columns["prediction"] = pl.Series(list(values)).gather(decisions.argmax(1).numpy())

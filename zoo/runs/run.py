@@ -22,13 +22,15 @@ from zoo.runs.settings import Settings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_REPORTED = ("scores", "majority", "classes", "baselines", "negatives")
+
 
 @dataclass(eq=False, repr=False)
 class Run:
     """A trained pipeline, with the figures that ``metrics.json`` holds.
 
     Attributes:
-        outputs: on one graph under ``full``, those of the rows outside the training part.
+        outputs: on one undated graph under ``full``, those of the rows outside the training part.
     """
 
     pipeline: Pipeline
@@ -61,22 +63,22 @@ class Run:
 
     def score(self, test_fraction: float = 1.0) -> dict[str, Any]:
         """The score on the test graph at this fraction, with that graph's size and degrees under ``"graph"``."""
-        settings, part = self.protocol.settings, (tested := self.protocol.test(test_fraction)).cut(self.data)
-        known = self.protocol.known_labels(self.data)[tested.nodes] if settings.known_labels else None
+        protocol, settings = self.protocol, self.protocol.settings
+        known = protocol.known_labels(self.data) if settings.known_labels else None
+        part, known = protocol.tested(self.data, test_fraction, known)
         report = self.pipeline.report(part, known, precision=settings.precision, max_hours=settings.max_hours)
         return {**report, "graph": degree_summary(part.graph)}
-
-    def report(self, rows: Tensor) -> dict[str, Any]:
-        """The scores of ``outputs`` on these rows."""
-        assert self.outputs is not None
-        return task_of(self.protocol.scored(rows).cut(self.data)).report(self.pipeline.decisions(self.outputs))
 
     def finish(self, out: str | os.PathLike[str] | None = None) -> None:
         """Add the test scores to ``metrics``, and with ``out`` write the run to that folder."""
         if len(self.protocol.split.test):
-            start, result = clock(), self.score() if self.outputs is None else self.report(self.protocol.split.test)
+            start = clock()
+            if self.outputs is None:
+                result = self.score()
+            else:
+                result = task_of(self.protocol.tested(self.data)[0]).report(self.pipeline.decisions(self.outputs))
             self.metrics["eval_seconds"] += clock() - start
-            self.metrics |= {"test": result["score"], **{key: result[key] for key in ("scores", "majority", "classes")}}
+            self.metrics |= {"test": result["score"], **{key: result[key] for key in _REPORTED if key in result}}
         self.metrics["status"] = "finished"
         if out is not None:
             write_finished_run(Path(out), self.pipeline, self.metrics)

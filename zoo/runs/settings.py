@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dgl_gt import Dataset
@@ -12,6 +13,7 @@ from dgl_gt.sampling import Sampler, check_fraction
 from dgl_gt.tasks import task_of
 from dgl_gt.training import Schedule
 from zoo.models import registry
+from zoo.models.builders import BUILT_IN
 from zoo.models.options import check_types, parameters_with_types, plain
 from zoo.models.presets import preset_models, preset_options
 from zoo.runs.defaults import default_model, default_options
@@ -61,8 +63,17 @@ class Settings(Schedule):
 
 
 _HANDED_ON = ("direction", "readout", "dropout", "seed")  # to every builder that names them or has **options
+WIDTHS = {"in_feats", "out_feats", "edge_feats"}  # the data decides them
 _OWN = "model."  # marks a model's option that is named like a setting
+_NOT_FOR_LINKS = ("known_labels", "blend", "class_weights", "max_part_nodes")
 _SETTINGS = parameters_with_types(Settings)
+
+
+def check_builds(model: str, options: Mapping[str, Any]) -> None:
+    """Refuse options that a built-in model cannot be built with, before any work is done."""
+    if model in BUILT_IN:
+        with torch.random.fork_rng(devices=[]):
+            registry.build(model, in_feats=1, out_feats=1, **options)
 
 
 def choose_model(data: Dataset, preset: str | None, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -76,8 +87,8 @@ def choose_model(data: Dataset, preset: str | None, options: Mapping[str, Any]) 
 def resolve(
     data: Dataset, model: str, preset: str | None, options: Mapping[str, Any]
 ) -> tuple[Settings, dict[str, Any]]:
-    """Sort flat options into the run's settings and the model's options, less ``in_feats`` and ``out_feats``."""
-    accepted = {name: p for name, p in registry.parameters_of(model).items() if name not in ("in_feats", "out_feats")}
+    """Sort flat options into the run's settings and the model's options, less its ``WIDTHS``."""
+    accepted = {name: p for name, p in registry.parameters_of(model).items() if name not in WIDTHS}
     takes_any = registry.takes_any_option(model)
     given = {**({} if preset is None else preset_options(preset, data.name, model)), **plain(options)}
     defaults = default_options(data, given)
@@ -93,5 +104,9 @@ def resolve(
         raise ValueError(
             f"input_width and train_graph='neighbors' are for nodes, but {data.name} labels {data.level}s."
         )
+    if data.level == "link" and (refused := [name for name in _NOT_FOR_LINKS if getattr(settings, name)]):
+        raise ValueError(f"{refused[0]} does not apply to links. Leave it out.")
+    if data.level == "link" and settings.members > 1:
+        raise ValueError("a model of links has one member. Leave members out.")
     check_types(accepted, own)
     return settings, own

@@ -8,27 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
-from dgl_gt import Dataset, Split
+from dgl_gt import Split
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt._runtime.jit import clock
-from dgl_gt.data.source import Source, skeleton_of
-from dgl_gt.inference import check_duration, check_feasible, infer
-from dgl_gt.tasks import task_of
-from dgl_gt.training import History, Validation, fit
+from dgl_gt.data.source import Source, for_task
+from dgl_gt.inference import check_duration, check_feasible
+from dgl_gt.training import History, fit
+from zoo.runs.course import Course
 from zoo.runs.folder import interim_folder, write_run
-from zoo.runs.preparation import Prepared, prepare
+from zoo.runs.preparation import prepare
 from zoo.runs.progress import print_notes, progress_bar
 from zoo.runs.protocols import Protocol
 from zoo.runs.run import Run
-from zoo.runs.settings import Settings, choose_model, resolve
+from zoo.runs.settings import Settings, check_builds, choose_model, resolve
 
 
 def train(
     data: Source,
     model: str | None = None,
     *,
+    task: str | None = None,
     preset: str | None = None,
     split: str | Split | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -40,6 +40,7 @@ def train(
 
     Args:
         model: by default a transformer that suits the data, and for the nodes of a small graph the mean of several.
+        task: ``"links"`` predicts the graph's edges, in place of its labels.
         out: a folder for ``model.safetensors`` and ``metrics.json``. Both are written whenever validation improves,
             so a run that is interrupted or killed leaves its best weights. If the folder holds a finished run, they go
             to its subfolder ``unfinished`` until this one finishes, and then the earlier run moves to ``replaced-N``.
@@ -47,8 +48,7 @@ def train(
         callback: called after each epoch with the ``History`` so far, for the first member if there are several.
         options: any of ``Settings`` (``fraction``, ``protocol``, ``epochs``, ``seed``, ...) and of the model.
     """
-    if not (skeleton := skeleton_of(data)).labelled.any():
-        raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
+    skeleton = (data := for_task(data, task)).skeleton
     given = split if isinstance(split, Split) else None
     if split is not None:
         options["split"] = "given" if given else split
@@ -77,17 +77,18 @@ def train_resolved(
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
         protocol = Protocol(data.skeleton, settings, split)
-        prepared = prepare(data, model, options, protocol)
-        run, network = prepared.run, prepared.run.pipeline.to(device).model
-        validations = math.ceil(settings.epochs / settings.validate_every) * len(prepared.members or [network])
-        check_duration(network, prepared.validation.graph, settings.max_hours, passes=validations + 1)
+        check_builds(model, options)
+        course = prepare(data, model, options, protocol)
+        run, network = course.run, course.run.pipeline.to(device).model
+        validations = math.ceil(settings.epochs / settings.validate_every) * len(course)
+        check_duration(network, course.validation.graph, settings.max_hours, passes=validations + 1)
         if test and len(protocol.split.test):
-            check_feasible(network, protocol.test().cut(protocol.data).graph, max_hours=settings.max_hours)
+            check_feasible(network, protocol.tested(protocol.data)[0].graph, max_hours=settings.max_hours)
         sizes = "The split is {name!r}: {train:,} training, {val:,} validation and {test:,} test rows."
         notes = run.metrics["notes"]
         print_notes([*notes, sizes.format(**run.metrics["split"]), _plan(run)] if progress else ())
-        _fit(prepared, interim, progress, callback)
-        del prepared  # its features may take gigabytes
+        _fit(course, interim, progress, callback)
+        del course  # its features may take gigabytes
         if test:
             run.finish(out)
             print_notes(run.metrics["notes"][len(notes) :] if progress else ())
@@ -103,26 +104,13 @@ def _plan(run: Run) -> str:
     return f"Training {models} on {place}{again if settings.known_labels else ''}."
 
 
-def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Callable[[History], object]) -> None:
+def _fit(course: Course, folder: Path | None, progress: bool, callback: Callable[[History], object]) -> None:
     """Train the weights, keeping the run's figures up to date, and its best weights in ``folder``.
 
     The learning curves are those of the first member. A later one joins the pipeline once it is trained.
     """
-    run, training, validation, members = prepared
-    pipeline, settings = run.pipeline, run.protocol.settings
-    lessons: Any = members or [(pipeline.model, settings, None, validation, validation.features)]
+    run, pipeline, settings = course.run, course.run.pipeline, course.settings
     started, run.metrics["eval_seconds"] = clock(), 0.0
-
-    def validate(model: nn.Module, validation: Dataset, inputs: Any) -> Validation:
-        task = task_of(validation)
-        outputs = infer(
-            model, validation.graph, inputs, precision=settings.precision, max_hours=settings.max_hours
-        ).outputs
-        outputs = pipeline.targets.invert(outputs.to(pipeline.targets.mean)).cpu()
-        scored, labels = outputs.double(), validation.labels
-        if validation.task == "regression":  # in the units of the training loss
-            scored, labels = (x / pipeline.targets.std.cpu() for x in (scored, labels))
-        return Validation(task.score(pipeline.decisions(outputs)), float(task.loss(scored, labels)))
 
     def on_epoch(number: int, history: History) -> None:
         best = None if history.best is None else history.best.score
@@ -136,15 +124,15 @@ def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Call
                 write_run(folder, pipeline, run.metrics)
             callback(history)
 
-    with progress_bar("training", len(lessons) * settings.epochs, progress) as update:
+    with progress_bar("training", len(course) * settings.epochs, progress) as update:
         try:
-            for number, (model, schedule, epochs, *validated) in enumerate(lessons):
-                if members and not number:
-                    pipeline.add(model)
-                steps = functools.partial(validate, model, *validated), schedule, functools.partial(on_epoch, number)
-                run.metrics["eval_seconds"] += fit(model, training, *steps, epochs).eval_seconds
+            for number, (model, validate, schedule, epochs) in enumerate(course):
+                if not number:
+                    course.enrol(model)
+                history = fit(model, course.training, validate, schedule, functools.partial(on_epoch, number), epochs)
+                run.metrics["eval_seconds"] += history.eval_seconds
                 if number:
-                    pipeline.add(model)
+                    course.enrol(model)
                     if folder is not None:
                         write_run(folder, pipeline, run.metrics)
                 update((number + 1) * settings.epochs, "")
@@ -154,8 +142,8 @@ def _fit(prepared: Prepared, folder: Path | None, progress: bool, callback: Call
                 print_notes([f"Interrupted. The best weights so far are in {folder}."] if progress else ())
             raise
     pipeline.eval()
-    if members:
-        run.metrics["train_seconds"], started = clock() - started - run.metrics["eval_seconds"], clock()
-        run.outputs = members.finish()
-        run.metrics["val"] = run.report(run.protocol.split.val)["score"]
-        run.metrics["eval_seconds"] += clock() - started
+    if len(course) > 1:
+        run.metrics["train_seconds"] = clock() - started - run.metrics["eval_seconds"]
+    started = clock()
+    course.finish()
+    run.metrics["eval_seconds"] += clock() - started

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dgl_gt.data.source import Source
+from dgl_gt.data.source import Source, for_task
 from zoo.models import registry
 from zoo.runs.progress import progress_bar
 from zoo.sweeps.execute import cell
@@ -66,6 +66,7 @@ def sweep(
         raise ValueError("a sweep needs a folder for its results. Give it out (--out DIR).")
     if module is not None:
         registry.import_models(module)
+    data = for_task(data, options.pop("task", None))
     axes = {"models": models, "seeds": seeds, "train_fractions": train_fractions, "test_fractions": test_fractions}
     values = {"preset": preset, "options": options, "model_options": model_options or {}}
     grid = Grid(data, checked(Request, {**axes, **values, "baseline": baseline, "margin": margin}))

@@ -9,6 +9,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from dgl_gt.features.inputs import optional
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.graph.edges import flows_of
 from dgl_gt.inference.budget import row_bytes, whole_bytes
@@ -37,7 +38,8 @@ def _kept_bytes(model: nn.Module, width: int, degree: int) -> float:
         return x.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-        model.train()(make_graph(source, target, _PROBE_NODES), torch.randn(_PROBE_NODES, width))
+        edges = torch.randn(len(source), count) if (count := getattr(model, "edge_feats", 0)) else None
+        model.train()(make_graph(source, target, _PROBE_NODES), torch.randn(_PROBE_NODES, width), *optional(edges))
     return sum(storage.nbytes() for storage in kept.values()) / _PROBE_NODES
 
 
@@ -69,7 +71,6 @@ def _pattern_bytes(grid: Grid, run: Planned) -> int:
     """The exact k-hop pattern of the training graph, and its transpose."""
     if run.model not in BUILT_IN or run.options.get("hops", 1) == 1 or run.options["max_neighbors"]:
         return 0
-    protocol = Protocol(grid.data.skeleton, run.settings)
-    structure = structure_of(protocol.training(protocol.sample()).cut(protocol.data).graph)
+    structure = structure_of(Protocol(grid.data.skeleton, run.settings).trained().graph)
     flow = flows_of(run.options["direction"])[0]
     return 8 * int(structure.neighborhood_sizes(flow, run.options["hops"]).sum())

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dgl_gt import Dataset
-from dgl_gt.data.source import Source, skeleton_of
+from dgl_gt.data.source import Source
 from dgl_gt.summary import degree_summary
 from dgl_gt.tasks import task_of
 from zoo.runs.protocols import Protocol
@@ -29,8 +29,7 @@ class Grid:
     """The runs go seed after seed and small before large, so that an unfinished sweep shows a whole picture."""
 
     def __init__(self, data: Source, request: Request) -> None:
-        if not (skeleton := skeleton_of(data)).labelled.any():
-            raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
+        skeleton = data.skeleton
         self.data, self.request, given = data.in_memory(), request, variants(skeleton.name, request)
         self.names, self.models = list(given), {model for model, _ in given.values()}
         settings = [resolve(skeleton, model, None, options)[0] for model, options in given.values()]
@@ -55,11 +54,11 @@ class Grid:
 
     def _measure_graphs(self, settings: Settings) -> None:
         protocol = Protocol(self.data.skeleton, settings)
-        parts = {at: protocol.test(at).cut(protocol.data) for at in self.request.test_fractions}
+        parts = {at: protocol.tested(protocol.data, at)[0] for at in self.request.test_fractions}
         tested = [({"test_fraction": at, **_graph_columns("test", part)}, task_of(part)) for at, part in parts.items()]
         for fraction in self.request.train_fractions:
             protocol = Protocol(protocol.data, replace(settings, fraction=fraction), protocol.split)
-            training = protocol.training(protocol.sample()).cut(protocol.data)
+            training = protocol.trained()
             trained = {"seed": settings.seed, "split": settings.split, "train_fraction": fraction}
             trained |= _graph_columns("train", training)
             self._graphs[_sampling(settings), fraction] = [
@@ -78,7 +77,7 @@ class Grid:
             return {name: value for name, value in values.items() if name not in ("seed", "split", "fraction")}
 
         data = self.data.skeleton
-        described = {"name": data.name, "level": data.level, "task": data.task, "metric": data.metric}
+        described = {"name": data.name, "level": data.level, "task": task_of(data).name, "metric": data.metric}
         return {
             "data": {**described, **degree_summary(data.graph), "fingerprint": self.fingerprint},
             "protocol": self.runs[0].settings.protocol,

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from dgl_gt import Dataset, dgl
+from dgl_gt.data.dataset import Level
 from dgl_gt.data.source import Source
 from zoo.runs.training import train
 
@@ -31,6 +32,11 @@ def excerpt(source: Source) -> Dataset:
     data = source.encode(source.fit(torch.arange(min(1000, source.skeleton.graph.num_nodes()))))[0]
     labelled = data.labelled.nonzero()[:, 0]
     rows = labelled[:: max(1, len(labelled) // _ROWS)]
+    if data.level == "link":  # with the other links of their ends
+        sources, targets = data.graph.edges()
+        return data.keep_nodes(
+            torch.cat([targets[rows], sources[torch.isin(targets, targets[rows])][: 4 * _NEIGHBORS]])
+        )
     if data.level == "node":
         sources, targets = data.graph.edges()
         near = sources[torch.isin(targets, rows)][:_NEIGHBORS], targets[torch.isin(sources, rows)][:_NEIGHBORS]
@@ -40,12 +46,14 @@ def excerpt(source: Source) -> Dataset:
 
 def _reference(like: Dataset) -> Dataset:
     """The data of the rehearsals in ``version_1.toml``. It must never change."""
-    edges, rows = torch.arange(30), 96 if like.level == "node" else 8
+    edges, rows = torch.arange(30), 8 if like.level == "graph" else 96
     graph = dgl.batch([dgl.graph((edges % 7, (edges**2 + k) % 11), num_nodes=12) for k in range(8)])
-    if like.level == "node":
+    if like.level != "graph":
         graph = dgl.graph(graph.edges(), num_nodes=96)
     features, labels = torch.arange(96 * 3.0).reshape(96, 3).sin(), torch.arange(rows) % 3
-    return Dataset("reference", graph, features, labels, like.level, "multiclass", 3, "accuracy", directed=True)
+    level: Level = "graph" if like.level == "graph" else "node"
+    data = Dataset("reference", graph, features, labels, level, "multiclass", 3, "accuracy", directed=True)
+    return data.for_links() if like.level == "link" else data
 
 
 def rehearse(model: str, options: Mapping[str, Any], on_reference: bool, source: Source) -> dict[str, Any]:
@@ -63,7 +71,7 @@ def _numbers(model: str, options: str, on_reference: bool, source: Source) -> li
         run = train(data, model, **json.loads(options))
         with torch.no_grad():
             torch.manual_seed(0)
-            outputs = run.pipeline(data.graph, data.features).flatten()
+            outputs = run.pipeline(data.graph, data.features, data.edge_features, edge_times=data.edge_times).flatten()
     except Exception:  # a user's model may need the real graph
         return []
     means = [float(part.mean()) for part in outputs.tensor_split(_OUTPUTS)]

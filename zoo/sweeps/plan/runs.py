@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
 from zoo.models import registry
 from zoo.models.builders import BUILT_IN
 from zoo.models.presets import preset_options
-from zoo.runs.settings import Settings, resolve
+from zoo.runs.settings import WIDTHS, Settings, check_builds, resolve
 from zoo.runs.source import assigned
 from zoo.sweeps.plan.request import Request
 
@@ -24,7 +22,6 @@ SHARED = ("protocol", "split", "sampler", "max_part_nodes")
 """The settings that decide splits and samples, and so must be the same for all models."""
 
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
-_WIDTHS = {"in_feats", "out_feats"}  # the data decides them
 _AXES = {"fraction": "train_fractions", "num_nodes": "train_fractions", "seed": "seeds"}
 
 
@@ -48,7 +45,7 @@ def planned(
 ) -> Planned:
     """The run that ``zoo.train`` makes of these options."""
     settings, own = resolve(data, model, None, given)
-    options = {key: value for key, value in registry.options(model).items() if key not in _WIDTHS} | own
+    options = {key: value for key, value in registry.options(model).items() if key not in WIDTHS} | own
     resolved = dataclasses.asdict(settings)
     del resolved["max_hours"]  # it only refuses work, and raising it must not undo what is done
     try:
@@ -61,11 +58,9 @@ def planned(
 
 def check_options(run: Planned) -> None:
     """Refuse options that the model cannot be built with. A user's builder runs only in a worker, where it is safe."""
-    if missing := sorted(registry.parameters_of(run.model).keys() - {*_WIDTHS, *run.options}):
+    if missing := sorted(registry.parameters_of(run.model).keys() - {*WIDTHS, *run.options}):
         raise ValueError(f"{run.model} needs {' and '.join(missing)}. Set it as an option.")
-    if run.model in BUILT_IN:
-        with torch.random.fork_rng(devices=[]):
-            registry.build(run.model, in_feats=1, out_feats=1, **run.options)
+    check_builds(run.model, run.options)
 
 
 def _preset_options(preset: str | None, dataset: str, models: list[str]) -> dict[str, dict[str, Any]]:
@@ -99,7 +94,7 @@ def _variant(name: str, model_options: Mapping[str, Mapping[str, Any]]) -> tuple
 
 def _takes(model: str, option: str) -> bool:
     """Whether an option is one of a run or of this model, where ``model.lr`` is a builder's own ``lr``."""
-    own = registry.parameters_of(model).keys() - _WIDTHS
+    own = registry.parameters_of(model).keys() - WIDTHS
     return option in SETTINGS or option.removeprefix("model.") in own or registry.takes_any_option(model)
 
 
@@ -112,7 +107,7 @@ def variants(dataset: str, request: Request) -> dict[str, tuple[str, dict[str, A
         raise ValueError(f"a sweep sets {option} itself. Give {_AXES[option]} instead.")
     for option in request.options:
         if not any(_takes(model, option) for model in models):
-            choices = set(SETTINGS).union(*map(registry.parameters_of, models)) - {*_WIDTHS, *_AXES}
+            choices = set(SETTINGS).union(*map(registry.parameters_of, models)) - {*WIDTHS, *_AXES}
             check_choice(f"option for {', '.join(models)}:", option, sorted(choices))
     presets, found = _preset_options(request.preset, dataset, models), {}
     for name in names:

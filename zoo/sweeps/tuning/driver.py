@@ -11,7 +11,7 @@ from typing import Any
 
 from optuna.distributions import distribution_to_json
 
-from dgl_gt.data.source import Source, skeleton_of
+from dgl_gt.data.source import Source, for_task
 from dgl_gt.tasks.metrics import higher_is_better
 from zoo.models import registry
 from zoo.models.options import plain
@@ -73,8 +73,7 @@ def tune(
         raise ValueError("a search needs a budget. Give trials (--trials 30) or minutes (--minutes 10).")
     if module is not None:
         registry.import_models(module)
-    if not (skeleton := skeleton_of(data)).labelled.any():
-        raise ValueError(f"{skeleton.name} has no labels to train on. For tables, name the label column.")
+    skeleton = (data := for_task(data, options.pop("task", None))).skeleton
     model, given = choose_model(skeleton, preset, options) if model is None else (model, options)
     given = ({} if preset is None else preset_options(preset, skeleton.name, model)) | plain(given)
 
@@ -83,7 +82,7 @@ def tune(
 
     check_options(first := plan({}))
     check_workers(workers, scheduler, {first.settings.device})
-    Protocol(skeleton, first.settings).sample()  # a bad split is refused before anything is written
+    Protocol(skeleton, first.settings).in_training.sample()  # a bad split is refused before anything is written
     searched = default_space(skeleton, first) if space is None else own_space(space)
     searched = _checked_space(searched, set(options), space is not None, plan)
     data, folder, code = data.in_memory(), Path(out).expanduser(), code_fingerprints(model)

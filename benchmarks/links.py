@@ -1,0 +1,132 @@
+"""The figures of docs/links.md.
+
+    python benchmarks/links.py accuracy [--graphs NAME ...] [--set KEY=VALUE ...] [--validation]
+    python benchmarks/links.py arxiv
+
+``accuracy`` holds out a tenth of the edges, and ranks them among as many random non-edges. The rivals get the same
+edges and pairs. With ``--validation`` it prints only our validation scores, for choosing options.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scale import run as timed
+
+import dgl_gt_datasets as datasets
+import zoo
+from dgl_gt.data.strata import generator
+from dgl_gt.graph import structure_of
+from dgl_gt.links.candidates import candidates
+from dgl_gt.links.kinds import Kinds
+from dgl_gt.links.negatives import random_non_edges
+from dgl_gt.ops.shift import shift_of
+from dgl_gt.tasks.links import LinkTask
+from zoo.runs.links.prediction import candidate_count
+from zoo.runs.source import assigned
+
+GRAPHS = ["links-usair", "links-ns", "links-pb", "links-power", "cora", "facebook-pages"]
+
+
+def load(name):
+    if name == "facebook-pages":
+        return datasets.load(name).for_links()
+    file = np.load(Path(os.environ["DGL_GT_DATA"]) / "arrays" / f"{name}.npz")
+    nodes = len(file["labels"]) if "labels" in file else int(file["num_nodes"])
+    features = file.get("features")
+    return datasets.from_graph(file["edges"], np.arange(nodes) % 2, features, directed=False).for_links()
+
+
+def held_out(run, rows, view):
+    """The graph without these links, and they and the non-edges that the run's own test draws for them."""
+    data = view.seen(run.data)
+    links, rest, nodes = LinkTask(data).hide(view.renumbered(rows), forecast=False)
+    rng = generator(run.protocol.settings.seed, "non-edges")
+    return rest, links, random_non_edges(structure_of(data.graph), Kinds.of(data), links, nodes.nonzero()[:, 0], rng)
+
+
+def gcn(run):
+    """Two layers (128, 64) and a dot product, for 200 epochs. Without features, a learned vector a node."""
+    protocol, task, nodes = run.protocol, LinkTask(run.data), run.data.graph.num_nodes()
+    validation = held_out(run, protocol.split.val, protocol.in_validation)
+    test, links = held_out(run, protocol.split.test, protocol), task.pairs(protocol.split.train)
+    torch.manual_seed(protocol.settings.seed)
+    x = None if run.data.featureless else run.data.features.to_sparse()
+    first, second = torch.nn.Linear(nodes if x is None else x.shape[1], 128), torch.nn.Linear(128, 64)
+    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()], 0.01)
+
+    def scores(data, *pairs):
+        shift = shift_of(structure_of(data.graph), "undirected", "symmetric", torch.device("cpu"), loops=True)
+        h = (shift(first.weight.T if x is None else x @ first.weight.T) + first.bias).relu()
+        h = shift(h @ second.weight.T) + second.bias
+        return [(h.index_select(0, each[:, 0]) * h.index_select(0, each[:, 1])).sum(1) for each in pairs]
+
+    seen = []
+    for epoch in range(200):
+        good, bad = scores(validation[0], links, torch.randint(nodes, links.shape))
+        optimizer.zero_grad()
+        (F.softplus(-good).mean() + F.softplus(bad).mean()).backward()
+        optimizer.step()
+        if epoch % 5 == 4:
+            with torch.no_grad():
+                seen.append((task.ranking(*scores(*validation)), scores(*test)))
+    best = max(seen, key=lambda each: each[0])[1]
+    return {metric: task.ranking(*best, metric) for metric in ("roc-auc", "mrr")}
+
+
+def spread(values):
+    return f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
+
+
+def reach(run):
+    """The share of the test links that are among the candidates for the top 10 of one of their ends."""
+    rest, links, _ = held_out(run, run.protocol.split.test, run.protocol)
+    sources = (links[:, 0] if rest.directed else links).unique()
+    found = candidates(structure_of(rest.graph), Kinds.of(rest), rest.directed, sources, candidate_count(10))
+    wanted = links if rest.directed else torch.cat([links, links.flip(1)])
+    return float((found[torch.searchsorted(sources, wanted[:, 0].contiguous())] == wanted[:, 1:]).any(1).float().mean())
+
+
+def accuracy():
+    for name in args.graphs:
+        data, start = load(name), time.perf_counter()
+        runs = [zoo.train(data, seed=seed, **assigned(args.set)) for seed in range(3)]
+        seconds = f"{(time.perf_counter() - start) / 3:.0f} s"
+        if args.validation:
+            best = [min(each["loss"] for each in run.metrics["validations"]) for run in runs]
+            epochs = [run.metrics["best_epoch"] for run in runs]
+            print(
+                name, args.set, spread([run.metrics["val"] for run in runs]), spread(best), epochs, seconds, flush=True
+            )
+            continue
+        rivals = [run.metrics["baselines"]["resource allocation"] for run in runs], [gcn(run) for run in runs]
+        columns = [run.metrics["scores"] for run in runs], *rivals
+        cells = [spread([each[metric] for each in column]) for metric in ("roc-auc", "mrr") for column in columns]
+        print(f"| {name} | {' | '.join(cells)} | {statistics.mean(map(reach, runs)):.0%} | {seconds} |", flush=True)
+
+
+def arxiv():
+    data = datasets.load("ogbn-arxiv", features=False).for_links()
+    with tempfile.TemporaryDirectory() as folder:
+        for options in ({"fraction": 0.1, "out": folder}, {"train_graph": "whole"}):
+            start, run = time.perf_counter(), zoo.train(data, **options)
+            print(options, run.metrics["scores"], f"{time.perf_counter() - start:.0f} s", flush=True)
+        print("resource allocation", run.metrics["baselines"]["resource allocation"], f"reach {reach(run):.0%}")
+        arguments = "--dataset", "ogbn-arxiv", "--top", 10, "--out", Path(folder) / "top.parquet"
+        print("top 10: {:.0f} s, {:.1f} GB".format(*timed("-m", "zoo", "predict", folder, *arguments)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("job", choices=["accuracy", "arxiv"])
+    parser.add_argument("--graphs", nargs="+", default=GRAPHS)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--validation", action="store_true")
+    args = parser.parse_args()
+    {"accuracy": accuracy, "arxiv": arxiv}[args.job]()

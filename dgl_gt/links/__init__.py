@@ -1,0 +1,1 @@
+"""What predicting links adds to a model of nodes: the structure around a pair, non-edges, candidates and a head."""

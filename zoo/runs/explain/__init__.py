@@ -1,0 +1,1 @@
+"""Why a pipeline predicts what it does."""

@@ -12,7 +12,7 @@ demo: .venv/installed
 		--train-fractions 0.05,0.1,0.25,0.5,1 --test-fractions 0.05,0.1,0.25,0.5,1 --out runs/sphere
 
 test: .venv/installed-test
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,129 +1,123 @@
 """The accuracy figures of docs/transfer.md.
 
-    python benchmarks/accuracy.py defaults | ablation | tune | best  [--datasets NAME ...] [--models NAME ...]
+    python benchmarks/accuracy.py defaults | ablation | samples | tune | best  [--datasets NAME ...] [--models NAME ...]
 
-``ablation`` and ``tune`` print validation scores only. Finished runs are kept in ``--cache``, so a job can be stopped
-and started again; empty that folder after changing the code.
+``ablation`` and ``tune`` read validation scores only. Finished runs and trials are kept in ``--cache``, so a job can be
+stopped and started again; empty that folder after changing the code.
 """
 
 import argparse
 import functools
 import hashlib
 import json
+import os
 import statistics
+import time
 from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
 
 import dgl_gt_datasets as datasets
 import zoo
+from dgl_gt import Split
 from dgl_gt._runtime.files import write_text
-from zoo.models import registry
-from zoo.runs.settings import resolve
+from zoo.runs.settings import choose_model
+from zoo.sweeps.plan.runs import planned
+from zoo.sweeps.tuning.space import default_space
 
-MODELS = ["sgt-rpearl", "gcn", "mlp"]
-FRACTIONS = {"arxiv-year": 0.1, "twitch-de": 0.2, "amherst41": 0.2, "minesweeper": 0.2, "reddit-binary": 0.25}
-ABLATIONS = [{}, {"context": False}, {"sampler": "uniform"}, {"sampler": "random-walk"}, {"norm_limit": 0.5}]
-
-WHOLE = {"train_graph": "whole", "residual": True}
-OFFICIAL = {**WHOLE, "split": "official", "validate_every": 5}
-DEEP = {**OFFICIAL, "num_layers": 10, "hidden": 32, "epochs": 800, "lr": 0.01, "dropout": 0.2, "probes": 1}
-# Every model gets each trial, less the options that it does not have. Then the number of seeds that choose.
-TRIALS = {
-    "arxiv-year": (
-        [
-            {"residual": True, "epochs": 250, "lr": 0.01, "dropout": 0.1, "probes": 2},
-            {**WHOLE, "epochs": 250, "lr": 0.01, "dropout": 0.1, "probes": 2},
-        ],
-        1,
-    ),
-    "reddit-binary": (
-        [
-            {"residual": True, "validate_every": 1},
-            {"residual": True, "validate_every": 1, "readout": "max", "epochs": 40},
-            {"residual": True, "validate_every": 1, "num_layers": 3, "batch_size": 16, "epochs": 40, "dropout": 0.0},
-        ],
-        1,
-    ),
-    "minesweeper": (
-        [
-            {**DEEP, "num_layers": 4, "epochs": 500, "dropout": 0.1},
-            {**DEEP, "context_hops": 0, "context_feature_hops": 1},
-            {**DEEP, "context": False},
-            {**DEEP, "context": False, "probe_mean": 100.0, "epochs": 1200},
-        ],
-        1,
-    ),
-    "squirrel-filtered": (
-        [
-            {**OFFICIAL, "epochs": 60, "lr": 0.002, "dropout": 0.5},
-            {**OFFICIAL, "epochs": 60, "lr": 0.002, "dropout": 0.5, "context_feature_hops": 0},
-            {**OFFICIAL, "epochs": 150, "lr": 0.01, "dropout": 0.7, "weight_decay": 5.0, "num_layers": 3},
-        ],
-        3,
-    ),
-    "chameleon-directed": (
-        [
-            {**OFFICIAL, "epochs": 150},
-            {**OFFICIAL, "epochs": 150, "context_components": 256, "dropout": 0.5},
-            {**OFFICIAL, "epochs": 150, "context_components": 256, "dropout": 0.5, "residual": False, "hidden": 128},
-            {**OFFICIAL, "epochs": 100, "context_components": 1000, "dropout": 0.5, "probe_mean": 100.0},
-        ],
-        3,
-    ),
+GRAPHS = ["cora", "lastfm-asia", "facebook-pages", "reddit-bans", "amherst41", "twitch-de", "minesweeper"]
+GRAPHS += ["squirrel-filtered"]
+ABLATIONS = {
+    "defaults": {},
+    "no known labels": {"known_labels": False},
+    "no context": {"context": False},
+    "2 layers": {"num_layers": 2},
+    "no convolution": {"order": 0},
+    "AdamW": {"optimizer": "adamw"},
+    "no weight average": {"average_weights": False},
+    "no input dropout": {"input_dropout": 0.0},
 }
+TRIALS = {"chameleon-directed": 30, "squirrel-filtered": 30, "minesweeper": 12, "arxiv-year": 12, "reddit-binary": 12}
 
 
 @functools.lru_cache(1)
 def load(name):
+    root = Path(os.environ["DGL_GT_DATA"])
+    if name == "lastfm-asia":
+        edges, labels = (pl.read_csv(root / "tables" / name / f"{part}.csv") for part in ("edges", "target"))
+        labels = labels.sort("id")["target"].to_numpy()
+        return datasets.from_graph(edges.to_numpy(), labels, directed=False, metric="accuracy")
+    if name in ("cora", "planetoid", "reddit-bans"):
+        file = np.load(root / "arrays" / f"{'cora' if name == 'planetoid' else name}.npz")
+        metric = "roc-auc" if name == "reddit-bans" else "accuracy"
+        return datasets.from_graph(file["edges"], file["labels"], file["features"], directed=False, metric=metric)
     return datasets.load(name, features=name != "arxiv-year")
 
 
-def runs(name, model, seeds=3, preset=None, **options):
-    """The metrics of each seed."""
+def halves(name, seed):
+    """The 50/25/25 split of the labelled nodes that the rivals get, or Planetoid's."""
+    if name == "planetoid":
+        file = np.load(Path(os.environ["DGL_GT_DATA"]) / "arrays" / "cora.npz")
+        return {"split": Split(file["train"], file["val"], file["test"]), "seed": seed}
+    rows = torch.as_tensor(np.random.default_rng(3 + seed).permutation(np.flatnonzero(load(name).labelled)))
+    return {"split": Split(*(part.sort().values for part in rows.tensor_split([len(rows) // 2, 3 * len(rows) // 4])))}
+
+
+def show(name, what, part, model=None, per_seed=lambda name, seed: {"seed": seed}, **options):
+    """Print the mean and the deviation of three seeds' scores, and the median time of a run."""
     results = []
-    for seed in range(seeds):
-        settings, own = resolve(load(name), model, preset, {**options, "seed": seed})
-        key = hashlib.sha256(repr((name, model, settings, sorted(own.items()))).encode()).hexdigest()[:16]
-        if not (path := args.cache / f"{key}.json").exists():
-            write_text(path, json.dumps(zoo.train(load(name), model, preset=preset, seed=seed, **options).metrics))
+    for seed in range(3):
+        key = hashlib.sha256(repr((name, model, per_seed.__name__, seed, sorted(options.items()))).encode())
+        if not (path := args.cache / f"{key.hexdigest()[:16]}.json").exists():
+            data, start = load(name), time.perf_counter()
+            metrics = zoo.train(data, model, **per_seed(name, seed), **options).metrics
+            write_text(path, json.dumps(metrics | {"seconds": time.perf_counter() - start}))
         results.append(json.loads(path.read_text()))
-    return results
+    scores, seconds = [100 * each[part] for each in results], statistics.median(each["seconds"] for each in results)
+    spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
+    print(f"| {name} | {model or 'default'} | {what} | {part} {spread} | {seconds:.0f} s |", flush=True)
 
 
-def show(name, model, what, results, part):
-    scores = [100 * result[part] for result in results]
-    spread = f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
-    seconds = statistics.median(result["train_seconds"] for result in results)
-    print(f"| {name} | {model} | {what} | {part} {statistics.mean(scores):.1f}{spread} | {seconds:.1f} s |", flush=True)
+def defaults(name):
+    """The default model beside ``mlp`` with the same inputs, members and blend."""
+    default, alike = choose_model(load(name), None, {})
+    for model in args.models or [default, "mlp"]:
+        show(name, "", "test", model, halves, **alike)
 
 
-def defaults(name, model):
-    fraction = FRACTIONS[name]
-    show(name, model, f"fraction {fraction}", runs(name, model, fraction=fraction), "test")
-    show(name, model, "whole graph", runs(name, model, fraction=fraction, train_graph="whole"), "test")
-    if model == "mlp":
-        show(name, model, "no context", runs(name, model, fraction=fraction, context=False), "test")
+def ablation(name):
+    for what, change in ABLATIONS.items():
+        show(name, what, "val", None, halves, members=1, **change)
 
 
-def ablation(name, model):
-    for change in ABLATIONS if model == "sgt-rpearl" else ():
-        show(name, model, change or "defaults", runs(name, model, fraction=FRACTIONS.get(name, 0.2), **change), "val")
+def samples(name):
+    for fraction in args.fractions:
+        show(name, f"fraction {fraction}", "test", fraction=fraction)
 
 
-def tune(name, model):
-    trials, seeds = TRIALS[name]
-    missing = {"residual", "probes", "probe_mean"} - set(registry.parameters_of(model))
-    for trial in trials:
-        options = {key: value for key, value in trial.items() if key not in missing}
-        show(name, model, options, runs(name, model, seeds, **options), "val")
+def tune(name):
+    """Every model gets the same count of trials, without known labels, on its own space and on that of its inputs."""
+    data = load(name)
+    fixed = {"known_labels": False, "train_graph": "whole"} if data.level == "node" else {}
+    inputs = {"input_width": [64, 128, 256], "input_penalty": [0.0, 0.3], "context": [False, True]} if fixed else {}
+    for model in args.models or ["sgt-hybrid", "gcn", "mlp"]:
+        space = default_space(data, planned(data, model, fixed, {})) | inputs
+        run = zoo.tune(data, model, trials=TRIALS[name], space=space, out=args.cache / f"{name}-{model}", **fixed)
+        print(f"| {name} | {model} | val {100 * run.metrics['val']:.1f} | {run.metrics['tuning']} |", flush=True)
 
 
-def best(name, model):
-    show(name, model, "best", runs(name, model, preset="best"), "test")
+def best(name):
+    for model in args.models or ["sgt-hybrid", "gcn", "mlp"]:
+        for known in (False, True) if load(name).level == "node" else (False,):
+            show(name, "known labels" if known else "", "test", model, preset="best", known_labels=known)
 
 
 JOBS = {
-    "defaults": (defaults, FRACTIONS),
-    "ablation": (ablation, ["twitch-de", "amherst41", "minesweeper", "digits"]),
+    "defaults": (defaults, [*GRAPHS, "planetoid"]),
+    "ablation": (ablation, [name for name in GRAPHS if name != "facebook-pages"]),
+    "samples": (samples, ["arxiv-year"]),
     "tune": (tune, TRIALS),
     "best": (best, TRIALS),
 }
@@ -132,10 +126,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--datasets", nargs="+")
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--models", nargs="+")
+    parser.add_argument("--fractions", type=float, nargs="+", default=[0.01, 0.1])
     parser.add_argument("--cache", type=Path, default=Path("runs/accuracy"))
     args = parser.parse_args()
     job, names = JOBS[args.job]
     for name in args.datasets or names:
-        for model in args.models:
-            job(name, model)
+        job(name)

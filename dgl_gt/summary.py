@@ -46,7 +46,7 @@ def summarize(data: Dataset) -> dict[str, Any]:
     return {
         "name": data.name,
         "level": data.level,
-        "task": data.task,
+        "task": task_of(data).name,
         "metric": data.metric,
         "directed": data.directed,
         "graphs": len(structure.sizes),
@@ -56,6 +56,8 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "two_hop_pairs": _two_hop_pairs(structure, "undirected"),
         "two_hop_pairs_directed": _two_hop_pairs(structure, "in") if data.directed else None,
         "features": data.features.shape[1],
+        "edge_features": None if data.edge_features is None else data.edge_features.shape[1],
+        "node_types": ", ".join(data.type_names) or None,
         "num_classes": data.num_classes,
         "labelled": int(data.labelled.sum()),
         "class_counts": class_counts(data),
@@ -72,7 +74,7 @@ def _two_hop_pairs(structure: Structure, flow: Flow) -> int:
 
 def class_counts(data: Dataset) -> dict[str, int] | None:
     """The rows of each class, or the positive rows of each label column."""
-    if data.task == "regression":
+    if data.task == "regression" or data.level == "link":
         return None
     labels = data.labels
     counts = labels[labels >= 0].bincount(minlength=data.num_classes) if data.has_classes else (labels == 1).sum(0)

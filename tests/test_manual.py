@@ -69,6 +69,12 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+def test_bitcoin_example(monkeypatch, capsys, real_root):
+    ratings = real_root / "tables" / "bitcoin-otc" / "soc-sign-bitcoinotc.csv.gz"
+    run_example(monkeypatch, "examples/bitcoin_otc.py", str(ratings), "--quick", "--seeds", "0")
+    assert min(map(float, re.findall(r"ROC-AUC ([\d.]+)", capsys.readouterr().out))) > 0.8
+
+
 def test_reddit_example_on_generated_threads(monkeypatch, capsys, tmp_path):
     run_example(monkeypatch, "examples/reddit_binary.py", "--synthetic", "--seeds", "0", "--epochs", "3")
     printed = capsys.readouterr().out

@@ -207,10 +207,16 @@ class Dataset:
 
     @property
     def row_ids(self) -> np.ndarray:
-        return (self.table_order if self.level == "graph" else original_ids(self.graph)).numpy()
+        if self.level == "graph":
+            return np.arange(len(self))
+        return (
+            self.graph.ndata["type_index"] if "type_index" in self.graph.ndata else original_ids(self.graph)
+        ).numpy()
 
     @property
     def table_order(self) -> Tensor:
+        if self.level == "node" and self.node_types is not None and self.labelled.any():
+            return torch.isin(self.node_types, self.node_types[self.labelled]).nonzero()[:, 0]
         return torch.arange(len(self) if self.level == "graph" else self.graph.num_nodes())
 
     def fit(self, nodes: Tensor, edges: Tensor | None = None) -> None:
@@ -220,10 +226,11 @@ class Dataset:
         return self, []
 
     def known_labels(self, encoding: object) -> list[list[object]]:
+        labels = self.labels[self.table_order]
         if not self.has_classes:
-            return [[None if math.isnan(label) else label for label in column] for column in self.labels.T.tolist()]
+            return [[None if math.isnan(label) else label for label in column] for column in labels.T.tolist()]
         names = [*(self.class_names or range(self.num_classes)), None]
-        return [[names[label] for label in self.labels.tolist()]]
+        return [[names[label] for label in labels.tolist()]]
 
     def usable_labels(self, encoding: object) -> "Dataset":
         return self

@@ -83,7 +83,7 @@ class BaseTask(ABC):
         return node_arrivals(self.data) <= end, edge_arrivals(self.data) <= end
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return metrics.loss(self.data.task, outputs, labels)
+        return metrics.loss(self.data.task, outputs, labels, absolute=self.data.metric == "mae")
 
     def score(self, outputs: Tensor, metric: Metric | None = None) -> float | None:
         """A metric, by default the data's, over the labelled rows. None where it is undefined."""

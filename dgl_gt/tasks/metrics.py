@@ -32,13 +32,14 @@ def higher_is_better(metric: Metric) -> bool:
     return metric not in ("rmse", "mae")
 
 
-def loss(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:
-    """The mean cross-entropy, or for regression the mean squared error."""
+def loss(task: Task, outputs: Tensor, labels: Tensor, absolute: bool = False) -> Tensor:
+    """The mean cross-entropy, or for regression the mean squared or ``absolute`` error."""
     outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
     if task in ("binary", "multiclass"):
         return F.cross_entropy(outputs, labels, ignore_index=-1)
     known = ~labels.isnan()
-    function = F.mse_loss if task == "regression" else F.binary_cross_entropy_with_logits
+    error: Any = F.l1_loss if absolute else F.mse_loss
+    function = error if task == "regression" else F.binary_cross_entropy_with_logits
     return function(outputs[known], labels[known].to(outputs.dtype))
 
 

@@ -184,3 +184,22 @@ def test_equal_times_stay_in_one_part():
     assert [rows.tolist() for rows in vars(make_split(data, "time")).values()] == [[*range(1, 8)], [8], [0, 9]]
     with pytest.raises(ValueError, match="1 distinct times"):
         make_split(replace(data, node_times=torch.ones(10)), "time")
+
+
+def test_small_graphs_with_edge_features_get_several_gps_and_learn_from_their_edges(tmp_path):
+    """The label is a ring's count of double bonds."""
+    ring, bonds = torch.stack([torch.arange(6), torch.arange(1, 7) % 6], 1), torch.randint(2, (160, 6, 1)).float()
+    data = datasets.from_graph(
+        [ring] * 160, bonds.sum((1, 2)), task="regression", metric="mae", directed=False, edge_features=list(bonds)
+    )
+    run = zoo.train(data, epochs=12, hidden=16, num_layers=1, members=2, batch_size=8, out=tmp_path)
+    assert run.metrics["model"]["name"] == "gps"
+    assert run.metrics["test"] < 0.3 * run.metrics["majority"]["mae"]
+    pipeline = zoo.load(tmp_path)
+    inputs = pipeline.inputs(data.graph, data)
+    first, second = (each(data.graph, inputs.dense, inputs.edges) for each in (pipeline.model, *pipeline.others))
+    assert not torch.allclose(first, second)
+    assert_close(pipeline(data.graph, data.features, data.edge_features), pipeline.targets.invert((first + second) / 2))
+    why = zoo.explain(pipeline, data, [int(bonds.sum((1, 2)).argmax())]).table
+    assert why.row(0)[1] == "edge column"
+    assert why["effect"][0] > 1.5

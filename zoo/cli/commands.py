@@ -63,6 +63,7 @@ def info(
     summary = summarize(described)
     if encoding := loaded.fit(original_ids(described.graph)):
         summary["features"] = encoding.width
+        summary["edge_features"] = encoding.edge_width or summary["edge_features"]
         print_notes([*loaded.notes, *encoding.notes])
     if as_json:
         print(json.dumps(summary, indent=2))

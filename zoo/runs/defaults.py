@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dgl_gt import Dataset
+from dgl_gt.graph.build import graph_sizes
 from dgl_gt.tasks import task_of
 
 _SMALL = 50_000  # nodes, up to which wide context features cost little memory
@@ -12,6 +13,7 @@ _SAMPLE, _SAMPLED_LINKS = 50_000, 30_000  # training nodes or links, where the w
 # In the units of ``_work``: up to which the whole graph is cheap, and what all members of one kind may take.
 _CHEAP, _ALL_MEMBERS = 100_000, 36_000
 _MOST_MEMBERS = 5
+_MOLECULE, _MOLECULAR_WORK = 100, 24_000_000  # nodes a graph; nodes times epochs, which take a few minutes
 
 
 def _work(data: Dataset) -> float:
@@ -28,6 +30,21 @@ def _is_transductive(data: Dataset, given: Mapping[str, Any]) -> bool:
     return given.get("protocol", "full") == "full" and task_of(data).one_graph
 
 
+def _is_molecular(data: Dataset, given: Mapping[str, Any]) -> bool:
+    """Whether it is a set of small graphs with edge features, and the protocol leaves the choice to us."""
+    if given.get("protocol", "full") != "full" or data.level != "graph" or data.edge_features is None:
+        return False
+    sizes = graph_sizes(data.graph).double()
+    return bool(sizes.mean() <= _MOLECULE and sizes.max() <= 20 * _MOLECULE)
+
+
+def _molecular_options(data: Dataset) -> dict[str, Any]:
+    """A larger set gets larger batches and fewer epochs."""
+    epochs = min(max(_MOLECULAR_WORK // max(1, data.graph.num_nodes()), 5), 25 if len(data) < 5000 else 50)
+    options = {"context": False, "readout": "sum", "dropout": 0.0, "optimizer": "muon", "lr": 5e-3, "tolerance": 0.02}
+    return options | {"epochs": epochs, "batch_size": 32 if len(data) < 5000 else 64 if len(data) < 20_000 else 128}
+
+
 def _trains_on_whole_graph(data: Dataset, given: Mapping[str, Any]) -> bool:
     if "train_graph" in given:
         return given["train_graph"] == "whole"
@@ -36,6 +53,9 @@ def _trains_on_whole_graph(data: Dataset, given: Mapping[str, Any]) -> bool:
 
 def default_model(data: Dataset, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The model of a run that names none, and its options."""
+    if _is_molecular(data, given):
+        work = _molecular_options(data)["epochs"] * max(1, data.graph.num_nodes())
+        return "gps", {"num_layers": 4, "members": min(max(_MOLECULAR_WORK // (3 * work), 1), _MOST_MEMBERS)}
     if not _is_transductive(data, given):
         return "sgt-rpearl", {}
     whole = _trains_on_whole_graph(data, given)
@@ -101,7 +121,8 @@ def default_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
         "sampler": "auto" if full else "uniform",
         "seed": 0,
+        **(_molecular_options(data) if _is_molecular(data, given) else {}),
     }
     if isinstance(epochs := given.get("epochs", options["epochs"]), int):
-        options["validate_every"] = max(1, math.ceil(epochs / 10)) if full else 1
+        options["validate_every"] = max(1, math.ceil(epochs / 10)) if full and not _is_molecular(data, given) else 1
     return options | (_transductive_options(data, given) if _is_transductive(data, given) else {})

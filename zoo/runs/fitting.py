@@ -73,3 +73,11 @@ def build_network(model: str, options: dict[str, Any], settings: Settings, fitte
                 vars(network)["edge_feats"] = fitted.edges.edge_width
             return network
     return registry.build(model, **sizes, **options)
+
+
+def build_like(network: nn.Module) -> nn.Module:
+    """Another network of the same config, with new weights."""
+    other = registry.build(**registry.config(network))
+    if hasattr(network, "edge_feats") and not hasattr(other, "edge_feats"):
+        vars(other)["edge_feats"] = network.edge_feats
+    return other

@@ -112,13 +112,15 @@ class Members(Course):
                 if member.projection.vote is not None:
                     vote = steps.fit_vote(member.projection, task, added) if vote is None else vote
                     member.projection.vote.detach().copy_(vote)
-                yield Lesson(member, partial(self.validate, member, self.validation, inputs), settings, steps.epochs())
+                yield Lesson(
+                    member, partial(self.validate, [member], self.validation, inputs), settings, steps.epochs()
+                )
         if self.blends:  # it reads no edge, so it needs no other rows
             schedule = replace(settings, lr=2 * settings.lr, patience=settings.patience and 2 * settings.patience)
             steps = Steps(self.before.inputs, self._labels(self.before), [self.rows], _without_edges, None)
             rows, member = self.validation.labelled.nonzero()[:, 0], self._new_member("own", 0, prior - added)
             validated = self.validation.take(rows), self.after.inputs.take(self.validated.nodes[rows])
-            yield Lesson(member, partial(self.validate, member, *validated), schedule, steps.epochs())
+            yield Lesson(member, partial(self.validate, [member], *validated), schedule, steps.epochs())
 
     def enrol(self, model: nn.Module) -> None:
         self.run.pipeline.add(cast(Member, model))

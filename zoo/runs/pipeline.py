@@ -129,7 +129,7 @@ class Pipeline(nn.Module):
         data, notes = source.encode(self.encoding, labels=labels)
         if trained.featureless:
             data = replace(data, features=torch.ones(data.graph.num_nodes(), 1))
-        elif trained.tables is not None and data.name != trained.run["dataset"]:
+        elif trained.tables is not None and trained.tables["columns"] and data.name != trained.run["dataset"]:
             raise ValueError(f"the model was trained on tables, whose columns {data.name} lacks. Give it tables.")
         degree = degree_summary(data.graph)["mean_degree"]
         if (usual := trained.mean_degree) is not None and max(degree, usual) > _FAR * min(degree, usual):
@@ -222,7 +222,8 @@ class Pipeline(nn.Module):
         calls: list[tuple[nn.Module, Tensor, Tensor | None]] = []
 
         def note(network: nn.Module, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
-            if not calls and all(network is not each.network for each in self.members if each.kind == "own"):
+            is_own = any(network is each.network for each in self.members if each.kind == "own")
+            if not (calls or is_own) and (self.projections or network is self.model):
                 calls.append((network, x(), edges))
             return Outputs(torch.zeros(len(data.labels), self.description.num_classes), None)
 
@@ -241,7 +242,9 @@ class Pipeline(nn.Module):
     ) -> Outputs:
         if not self.projections:
             held = [inputs()]  # the network takes the only reference, so that it can free them
+            others = [run(each, lambda: held[0].dense, held[0].edges).outputs for each in self.others]
             result = run(self.model, lambda: held.pop().dense, held[0].edges)
+            result = result._replace(outputs=torch.stack([result.outputs, *others]).mean(0)) if others else result
         else:
             labels = None if labels is None or self.known is None else self._scaled(graph, labels)
             kind: Kind = "labels" if has_enough(self.known, labels) else "graph"

@@ -55,10 +55,10 @@ class Settings(Schedule):
                 "context features, input_width and a train_graph beyond the sample read the graph outside the training "
                 "part, which the protocol 'paper' forbids. Use the protocol 'full'."
             )
-        if (self.known_labels or self.blend or self.members > 1) and not self.input_width:
+        if (self.known_labels or self.blend) and not self.input_width:
             raise ValueError(
-                "known_labels, blend and several members need the nodes of one graph, the protocol 'full' and an "
-                "input_width above 0, such as 64."
+                "known_labels and blend need the nodes of one graph, the protocol 'full' and an input_width above 0, "
+                "such as 64."
             )
 
 

@@ -129,10 +129,7 @@ def _refuse_others(options: dict[str, Any], allowed: Collection[str], chosen: st
 
 
 def _reads_features(trained: "Pipeline") -> bool:
-    has_edge_features = getattr(trained.description, "edge_feats", 0) or (
-        trained.encoding and trained.encoding.edge_width
-    )
-    return bool(has_edge_features or not trained.description.featureless)
+    return trained.edges is not None or not trained.description.featureless
 
 
 def _read_options(trained: "Pipeline") -> dict[str, Any]:

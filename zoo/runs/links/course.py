@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgl_gt import Dataset, dgl
 from dgl_gt._runtime.devices import device_of, resolve_device
@@ -98,6 +98,9 @@ class LinkCourse(Course):
         ratio = max(_RATIO, _LEAST_NON_EDGES // len(scene.links))
         drawn = scene.draw(len(scene.links), ratio, generator(self.settings.seed, "validation"))
         yield Lesson(model, functools.partial(self._validate, model, scene, *drawn), self.settings, epochs())
+
+    def enrol(self, model: nn.Module) -> None:
+        """Its parts are the pipeline's own."""
 
     def _folds(self) -> list[Tensor]:
         rows, task = self.world.labelled.nonzero()[:, 0], LinkTask(self.world)

@@ -82,7 +82,7 @@ def parse_smiles(texts: Iterable[str | None], scaffolds: bool) -> Parsed:
     try:
         from rdkit import Chem, rdBase
     except ImportError as error:
-        raise ValueError("reading SMILES needs RDKit. Install it with: pip install 'dgl-gt[molecules]'") from error
+        raise ValueError("reading SMILES needs RDKit. Install it with: pip install rdkit") from error
 
     options: Any = Chem.SmilesParserParams()
     options.parseName = False  # or "CC O" would be ethane, named O

@@ -192,7 +192,7 @@ def test_small_graphs_with_edge_features_get_several_gps_and_learn_from_their_ed
     data = datasets.from_graph(
         [ring] * 160, bonds.sum((1, 2)), task="regression", metric="mae", directed=False, edge_features=list(bonds)
     )
-    run = zoo.train(data, epochs=12, hidden=16, num_layers=1, members=2, batch_size=8, out=tmp_path)
+    run = zoo.train(data, epochs=30, hidden=16, num_layers=1, members=2, batch_size=8, out=tmp_path)
     assert run.metrics["model"]["name"] == "gps"
     assert run.metrics["test"] < 0.3 * run.metrics["majority"]["mae"]
     pipeline = zoo.load(tmp_path)

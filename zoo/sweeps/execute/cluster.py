@@ -20,7 +20,7 @@ try:
     import distributed
     from distributed.comm import CommClosedError, get_address_host
 except ImportError as error:
-    raise ValueError("a sweep on Dask needs the package distributed. Run: pip install 'dgl-gt[dask]'") from error
+    raise ValueError("a sweep on Dask needs the package distributed. Run: pip install distributed") from error
 
 _CHUNK_BYTES = 2**26  # a message of Dask's cannot hold 4 GiB
 

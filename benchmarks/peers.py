@@ -35,6 +35,24 @@ class PygAttention(MessagePassing):
         return v_j * softmax(scores, index, num_nodes=size_i).unsqueeze(-1)
 
 
+class PygEdgeAttention(MessagePassing):
+    """The same with edge features, which stay narrow: ``TransformerConv`` would map each to a key and a value."""
+
+    def __init__(self):
+        super().__init__(aggr="sum", node_dim=0)
+
+    def forward(self, edge_index, q, k, v, edges, mapped):
+        return self.propagate(edge_index, q=q, k=k, v=v, edges=edges, mapped=mapped)
+
+    def message(self, q_i, k_j, v_j, edges, mapped_i, index, size_i):
+        scores = ((q_i * k_j).sum(-1) + (mapped_i * edges[:, None]).sum(-1)) / math.sqrt(q_i.shape[-1])
+        weights = softmax(scores, index, num_nodes=size_i).unsqueeze(-1)
+        return v_j * weights, edges[:, None] * weights
+
+    def aggregate(self, inputs, index, dim_size):
+        return scatter(inputs[0], index, 0, dim_size), scatter(inputs[1], index, 0, dim_size)
+
+
 class PyG:
     """Sparse products on a CSR ``adj_t``, as PyG's guide to memory-efficient aggregation advises."""
 
@@ -66,6 +84,10 @@ class PyG:
         pattern, layer = pattern.to(device), PygAttention()
         edge_index, kinds = torch.stack(pattern.edges()), None if pattern.kinds is None else pattern.kinds.long()
         return lambda q, k, v, scale=None: layer(edge_index, q, k, v, None if scale is None else scale[kinds])
+
+    @staticmethod
+    def edge_attention(pattern, device):
+        return functools.partial(PygEdgeAttention(), torch.stack(pattern.to(device).edges()))
 
     @staticmethod
     def dense(structure, device):
@@ -118,8 +140,31 @@ class StockDGL(PyG):
         return attend
 
     @staticmethod
+    def edge_attention(pattern, device):
+        graph = dgl.graph(pattern.edges(), num_nodes=pattern.num_rows)
+
+        def attend(q, k, v, edges, mapped):
+            scores = dgl.ops.u_dot_v(graph, k, q) + dgl.ops.e_dot_v(graph, edges[:, None], mapped)
+            weights = dgl.ops.edge_softmax(graph, scores / math.sqrt(q.shape[-1]))
+            return dgl.ops.u_mul_e_sum(graph, v, weights), dgl.ops.copy_e_sum(graph, weights * edges[:, None])
+
+        return attend
+
+    @staticmethod
     def readout(structure, device):
         return lambda x: dgl.ops.segment_reduce(structure.sizes, x, "mean")
+
+
+def edge_attention_of(peer, pattern, device):
+    """Attention with edge features by our algebra: the maps are applied once a node, each as one matrix product."""
+    attend = peer.edge_attention(pattern, device)
+
+    def forward(q, k, v, edges, maps):
+        keys, values = (torch.block_diag(*each.unbind(1)) for each in maps)
+        out, mixed = attend(q, k, v, edges, (q.flatten(1) @ keys.T).unflatten(1, (q.shape[1], -1)))
+        return torch.addmm(out.flatten(1), mixed.flatten(1), values).view_as(q)
+
+    return forward
 
 
 def _linear(layer, x):

@@ -17,7 +17,7 @@ import scipy.sparse
 import torch
 from inputs import INPUTS
 from measure import race
-from peers import PyG, StockDGL, rewrite
+from peers import PyG, StockDGL, edge_attention_of, rewrite
 
 import dgl_gt
 import zoo
@@ -45,19 +45,35 @@ def check(name, got, wanted):
         raise AssertionError(f"{name} differs from dgl-gt by {error:.2g}")
 
 
+def race_gradients(functions, inputs, device):
+    grad = torch.randn_like(inputs[0])
+    calls = {name: lambda f=f: torch.autograd.grad(f(*inputs), inputs, grad) for name, f in functions.items()}
+    wanted = calls["ours"]()
+    for name, call in calls.items():
+        for pair in zip(call(), wanted, strict=True):
+            check(name, *pair)
+    return race(calls, device)
+
+
 def attention(graph, direction, device, args, hops):
     """Forward and backward, 8 heads of 16."""
     pattern = structure_of(graph).neighborhoods(flows_of(direction)[0], hops)
     qkv = [torch.randn(graph.num_nodes(), 8, 16, device=device, requires_grad=True) for _ in range(3)]
-    grad = torch.randn_like(qkv[0])
     functions = {"ours": lambda *x: sparse_attention(pattern, *x)}
     if not args.alone:
         functions |= contenders(lambda peer: peer.attention(pattern, device), device, args.compile)
-    calls = {name: lambda f=f: torch.autograd.grad(f(*qkv), qkv, grad) for name, f in functions.items()}
-    wanted = torch.stack(calls["ours"]())
-    for name, call in calls.items():
-        check(name, torch.stack(call()), wanted)
-    return pattern.num_pairs, race(calls, device)
+    return pattern.num_pairs, race_gradients(functions, qkv, device)
+
+
+def edge_attention(graph, direction, device, args):
+    """The same over one hop with 4 features a pair, and their gradients."""
+    pattern = structure_of(graph).neighborhoods(flows_of(direction)[0], 1)
+    shapes = *[(graph.num_nodes(), 8, 16)] * 3, (pattern.num_pairs, 4), (2, 4, 8, 16)
+    inputs = [(0.5 * torch.randn(shape, device=device)).requires_grad_() for shape in shapes]
+    functions = {"ours": lambda q, k, v, e, maps: sparse_attention(pattern, q, k, v, edge_features=e, edge_maps=maps)}
+    if not args.alone:
+        functions |= contenders(lambda peer: edge_attention_of(peer, pattern, device), device, args.compile)
+    return pattern.num_pairs, race_gradients(functions, inputs, device)
 
 
 def training_step(graph, direction, device, args, name, **options):
@@ -112,6 +128,7 @@ def step_of(name, **options):
 JOBS = {
     "attention-1": (lambda *arguments: attention(*arguments, hops=1), ONE_HOP),
     "attention-2": (lambda *arguments: attention(*arguments, hops=2), TWO_HOPS),
+    "attention-edges": (edge_attention, ONE_HOP),
     "sgt-rpearl-2": (step_of("sgt-rpearl", hops=2), TWO_HOPS),
     "sgt-rpearl-1": (step_of("sgt-rpearl"), ONE_HOP),
     "exphormer": (step_of("exphormer"), [name for name in ONE_HOP if name != "cnr-2000"]),  # PyG would need over 20 GB

@@ -22,6 +22,7 @@ _ONLY_PRANGE = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
 _LAUNCH = threading.Lock()  # Numba's portable threading layer aborts on concurrent launches
+_NUMBA = threading.local()  # as its thread count is
 _THREAD_OWNER: dict[str, int] = {}
 _COMPILE_TIMES: list[float] = []
 
@@ -40,7 +41,7 @@ def thread_count() -> int:
 
 def claim_threads() -> None:
     """Call before threaded work. Its thread pool does not survive ``fork``, and the child would hang or be killed."""
-    if _THREAD_OWNER.setdefault("process", os.getpid()) != os.getpid():
+    if _THREAD_OWNER.setdefault("process", process := os.getpid()) != process:
         raise RuntimeError(
             "this process was forked from one that had run a dgl-gt kernel, whose threads do not survive that. Start "
             "processes with multiprocessing.get_context('spawn'), or for a DataLoader multiprocessing_context='spawn'."
@@ -66,7 +67,9 @@ def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:
             claim_threads()
             with _LAUNCH:
                 threads = torch.get_num_threads()
-                numba.set_num_threads(thread_count())
+                if getattr(_NUMBA, "threads", None) != threads:  # setting them takes as long as a small kernel
+                    numba.set_num_threads(thread_count())
+                    _NUMBA.threads = threads
                 try:
                     return compiled()(*arguments)
                 finally:

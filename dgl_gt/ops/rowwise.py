@@ -1,5 +1,7 @@
 """The dense steps between sparse ones. Large float32 inputs on the CPU take fused kernels, all others plain torch."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -22,17 +24,16 @@ def _as_matrix(x: Tensor | None) -> Tensor | None:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
     """``x W^T + bias + add`` over the last dimension."""
-    shape = (*x.shape[:-1], len(weight))
-    if (
-        _on_cpu(x, weight, bias, add)
-        and not torch.is_autocast_enabled("cpu")
-        and cpu_linear.beats_torch(x.shape[:-1].numel(), len(weight))
-        and x.shape[-1:] == weight.shape[1:]
-        and (bias is None or bias.shape == shape[-1:])
-        and (add is None or add.shape == shape)
-    ):
-        y = cpu_linear.Linear.apply(_as_matrix(x), weight, bias, _as_matrix(add))
-        return y if x.ndim == 2 else y.view(shape)
+    if _on_cpu(x, weight, bias, add) and not torch.is_autocast_enabled("cpu") and x.ndim and weight.ndim == 2:
+        (*rows, features), (width, read) = x.shape, weight.shape
+        if (
+            cpu_linear.beats_torch(math.prod(rows), width)
+            and features == read
+            and (bias is None or bias.shape == (width,))
+            and (add is None or add.shape == (*rows, width))
+        ):
+            y = cpu_linear.Linear.apply(_as_matrix(x), weight, bias, _as_matrix(add))
+            return y if len(rows) == 1 else y.view(*rows, width)
     return reference.linear(x, weight, bias, add)
 
 

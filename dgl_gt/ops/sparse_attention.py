@@ -34,15 +34,17 @@ def _kernels(x: Tensor) -> ModuleType:
     return importlib.import_module(f"dgl_gt.ops.{x.device.type}.attention")
 
 
-@torch.library.impl("dgl_gt::sparse_attention", ("cpu", "cuda"))
 def _forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     rows, _, scoring = _grouped(rest)
     return _kernels(q).forward(*map(packed_rows, (q, k, v)), rows, scoring)
 
 
-@torch.library.impl("dgl_gt::sparse_attention_backward", ("cpu", "cuda"))
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
     return _kernels(arguments[0]).backward(*map(packed_rows, arguments[:6]), *_grouped(arguments[6:]))
+
+
+torch.library.impl("dgl_gt::sparse_attention", ("cpu", "cuda"), _forward)
+torch.library.impl("dgl_gt::sparse_attention_backward", ("cpu", "cuda"), _backward)
 
 
 @torch.library.register_fake("dgl_gt::sparse_attention")
@@ -76,19 +78,32 @@ def _plain_gradients(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, rows: Csr, s
     return [found.get(name) for name in names]
 
 
-def _differentiate(ctx: Any, grad: Tensor, _lse_grad: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad: Tensor, _lse_grad: Tensor, backward: Any = None) -> tuple[Tensor | None, ...]:
     out, lse, q, k, v, *saved = ctx.saved_tensors
     rest = *saved[:9], ctx.clamp, ctx.dropout, *saved[9:], ctx.shared_slots
     rows, _, scoring = _grouped(rest)
     if torch.is_grad_enabled():  # a second derivative is wanted, and the kernels record none
         grads = _plain_gradients(grad, q, k, v, rows, scoring)
     else:
-        grads = torch.ops.dgl_gt.sparse_attention_backward(grad, out, lse, q, k, v, *rest)
+        grads = (backward or torch.ops.dgl_gt.sparse_attention_backward)(grad, out, lse, q, k, v, *rest)
     d_scale, *others = (None if x is None else each for x, each in zip(scoring.learned, grads[3:], strict=True))
     return *grads[:3], *[None] * 8, d_scale, None, None, None, *others, None
 
 
 torch.library.register_autograd("dgl_gt::sparse_attention", _differentiate, setup_context=_save)
+
+
+class _Direct(torch.autograd.Function):
+    """The same op without the dispatcher, which only a compiler needs, and which costs as much as a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        _save(ctx, inputs, output := _forward(*inputs))
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _differentiate(ctx, grads[0], grads[1], _backward)
 
 
 @untraced
@@ -171,4 +186,5 @@ def sparse_attention(
         q, k, v = q.float(), k.float(), v.float()
     patterns = [x for p in (rows, columns) for x in (p.indptr, p.indices, None if scales is None else p.kinds, p.slots)]
     scoring = scales, clamp, dropout, seed, *tables, rows.shared_slots
-    return torch.ops.dgl_gt.sparse_attention(q, k, v, *patterns, *scoring)[0].to(dtype)
+    op = torch.ops.dgl_gt.sparse_attention if torch.compiler.is_compiling() else _Direct.apply
+    return op(q, k, v, *patterns, *scoring)[0].to(dtype)

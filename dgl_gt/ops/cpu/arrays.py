@@ -26,10 +26,11 @@ def new_output(like: Tensor, *shape: int) -> Tensor:
 
 def matrix(x: Tensor) -> np.ndarray:
     """``[rows, ...]`` as a 2-D array with adjacent columns, bfloat16 as uint16. It copies only where it must."""
-    x = x.detach().flatten(1)
-    if x.stride(1) != 1 and x.shape[1] > 1:
-        x = x.contiguous()
-    return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy()
+    x = x if x.ndim == 2 else x.flatten(1)
+    array = (x.view(torch.uint16) if x.dtype is torch.bfloat16 else x).numpy(force=torch.is_grad_enabled())
+    return (
+        array if array.strides[1] == array.itemsize or not array.size or x.is_contiguous() else matrix(x.contiguous())
+    )
 
 
 def row_bounds(indptr: np.ndarray) -> np.ndarray:

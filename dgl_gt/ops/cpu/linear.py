@@ -20,7 +20,7 @@ from dgl_gt.ops.cpu.simd import load, store, zeros
 
 _BLOCK = 64  # rows that stay in the cache while all output columns are made from them
 _MAX_WIDTH = 512
-_MIN_ROWS = 1024
+_MIN_ROWS = 512
 
 
 def beats_torch(rows: int, width: int) -> bool:
@@ -93,21 +93,23 @@ def _kernels_for(width: int) -> tuple[Kernel, Kernel]:
     return _kernels(64 if width % 64 == 0 else 16)
 
 
-def product(x: Tensor, right: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
+def _product(
+    x: np.ndarray, right: np.ndarray, like: Tensor, bias: np.ndarray = ABSENT, add: np.ndarray = ABSENT
+) -> Tensor:
     """``x @ right + bias + add``."""
-    out = new_output(x, len(x), right.shape[1])
-    extras = ABSENT if bias is None else matrix(bias[None]), ABSENT if add is None else matrix(add)
-    _kernels_for(right.shape[1])[0](matrix(x), matrix(right), *extras, matrix(out))
+    out = new_output(like, len(x), right.shape[1])
+    _kernels_for(right.shape[1])[0](x, right, bias, add, out.numpy())
     return out
 
 
 class Linear(torch.autograd.Function):
-    """``x W^T + bias + add`` on matrices."""
+    """``x W^T + bias + add`` on matrices. Small steps use NumPy, whose calls cost a fraction of torch's."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return product(x, weight.T, bias, add)
+        extras = ABSENT if bias is None else bias.contiguous().numpy()[None], ABSENT if add is None else matrix(add)
+        return _product(matrix(x), weight.numpy().T.copy(), x, *extras)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -116,8 +118,11 @@ class Linear(torch.autograd.Function):
         wants_x, _, wants_bias, wants_add = ctx.needs_input_grad
         if torch.is_grad_enabled():  # a second derivative is wanted, and the kernels record none
             return grad @ weight, grad.T @ x, grad.sum(0) if wants_bias else None, grad if wants_add else None
-        sums = x.new_zeros(thread_count(), x.shape[1] + 1, len(weight))
-        _kernels_for(len(weight))[1](matrix(x).T, matrix(grad), sums.numpy())
-        total = sums.sum(0)
-        dx = (product(grad, weight) if beats_torch(*x.shape) else grad @ weight) if wants_x else None
-        return dx, total[:-1].T, total[-1] if wants_bias else None, grad if wants_add else None
+        inputs, grads, dx = matrix(x), grad.numpy(), None
+        sums = np.zeros((thread_count(), inputs.shape[1] + 1, grads.shape[1]), np.float32)
+        _kernels_for(grads.shape[1])[1](inputs.T, grads, sums)
+        total = functools.reduce(np.add, sums)
+        if wants_x:
+            dx = _product(grads, matrix(weight), x) if beats_torch(*inputs.shape) else grad @ weight
+        dbias = torch.from_numpy(total[-1].copy()) if wants_bias else None
+        return dx, torch.from_numpy(total[:-1].T.copy()), dbias, grad if wants_add else None

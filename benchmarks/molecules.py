@@ -35,7 +35,8 @@ from dgl_gt.graph.build import select_graphs
 from dgl_gt_datasets.downloads import data_root
 
 HIDDEN, LAYERS, HEADS, STEPS, ENCODING, BATCH = 64, 10, 4, 20, 28, 32
-OURS = {"readout": "sum", "dropout": 0.0, "optimizer": "muon", "lr": 4e-3, "batch_size": 64, "average_weights": False}
+OURS = {"weight_decay": 0.05, "num_layers": 6}  # on top of the defaults for molecules
+MEMBER_EPOCHS = 100  # more time goes to more models, whose outputs are averaged
 
 
 class PygGPS(nn.Module):
@@ -121,16 +122,17 @@ def train_peer(data, seconds, layers):
         best = min(best, (error(val), copy.deepcopy(model.state_dict())), key=lambda each: each[0])
     spent = time.perf_counter() - start
     model.load_state_dict(best[1])
-    return epochs, spent, best[0], error(test)
+    return f"{epochs:.1f}", spent, best[0], error(test)
 
 
 def train_ours(molecules, seconds, seed):
     """The schedule needs its epochs beforehand, so a short run first measures one. That run's weights are dropped."""
-    ends, options = [], {**OURS, "validate_every": 1, "seed": seed}
+    ends, options = [], {**OURS, "seed": seed}
     zoo.train(molecules, "gps", epochs=3, callback=lambda _: ends.append(time.perf_counter()), **options)
-    epochs, start = max(1, int(0.97 * seconds / ((ends[-1] - ends[0]) / 2))), time.perf_counter()
-    found = zoo.train(molecules, "gps", epochs=epochs, **options).metrics
-    return epochs, time.perf_counter() - start, found["val"], found["test"]
+    epochs, start = max(1, int(0.95 * seconds / ((ends[-1] - ends[0]) / 2))), time.perf_counter()
+    members = max(1, round(epochs / MEMBER_EPOCHS))
+    found = zoo.train(molecules, "gps", epochs=epochs // members, members=members, **options).metrics
+    return f"{members} x {epochs // members}", time.perf_counter() - start, found["val"], found["test"]
 
 
 def main():
@@ -157,7 +159,7 @@ def main():
     }
     print("| Model | Epochs | Seconds | Validation error | Test error |\n" + "|---" * 5 + "|")
     for name in [args.only] if args.only else runs:
-        print("| {} | {:.1f} | {:.0f} | {:.4f} | {:.4f} |".format(name, *runs[name]()), flush=True)
+        print("| {} | {} | {:.0f} | {:.4f} | {:.4f} |".format(name, *runs[name]()), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,9 @@ from torch.testing import assert_close
 
 import zoo
 from dgl_gt import dgl
-from dgl_gt._runtime.devices import in_precision
 from dgl_gt.graph import make_graph
 from dgl_gt.inference import infer
 from dgl_gt.inference.budget import row_bytes, whole_bytes
-from dgl_gt.inference.run import Outputs
-from dgl_gt.nn.executor import Blocks, in_blocks
 
 NAMES = zoo.names()
 DIRECTIONS = ["undirected", "forward", "both"]
@@ -45,10 +42,8 @@ def inputs(model, graph, x):
 
 
 def blocked(model, graph, x, **options):
-    if not model.edge_feats:
-        return infer(model, graph, x, **options)
-    with in_blocks(Blocks(options["block_rows"] or 2**14)), in_precision(options.get("precision", "float32"), x.device):
-        return Outputs(model(*inputs(model, graph, x)).float(), model.embed(*inputs(model, graph, x)))
+    edge_features = inputs(model, graph, x)[2] if model.edge_feats else None
+    return infer(model, graph, x, edge_features=edge_features, **options)
 
 
 def close(a, b):
@@ -279,7 +274,7 @@ def test_pygs_graphs_give_the_same_outputs(name, options, awkward_graph):
     close(model(edges, *rest), model(graphs[0], *rest))
     edges[1, :30] = 5
     edited = model(make_graph(*edges.clone(), 40), *rest)
-    close(model(edges, *rest) if model.edge_feats else infer(model, edges, *rest, block_rows=9).outputs, edited)
+    close(infer(model, edges, *rest, block_rows=9).outputs, edited)
     members = []
     for graph, x in zip(graphs, features, strict=True):
         graph.edata["weight"] = torch.rand(graph.num_edges())

@@ -71,7 +71,7 @@ def test_a_bad_smiles_is_named_by_its_row(bad, cause, capfd):
 
 def test_without_rdkit_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdkit", None)
-    with pytest.raises(ValueError, match=r"dgl-gt\[molecules\]"):
+    with pytest.raises(ValueError, match="pip install rdkit"):
         read_molecules(pl.DataFrame({"smiles": ["C"]}))
 
 

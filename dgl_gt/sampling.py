@@ -85,7 +85,7 @@ def with_neighbors(data: Dataset, rows: Tensor, fanout: int, rng: np.random.Gene
 
 
 def surroundings(graph: DGLGraph, node: int, count: int) -> Tensor:
-    """Ascending: a node, all its neighbours, and the next nearest up to ``count`` in all. A small graph is whole."""
+    """Ascending: a node and the nearest up to ``count`` in all, or of a hub four times as many neighbours."""
     if graph.num_nodes() <= count:
         return torch.arange(graph.num_nodes())
     adjacency, found = structure_of(graph).adjacency("undirected"), torch.tensor([node])
@@ -94,7 +94,7 @@ def surroundings(graph: DGLGraph, node: int, count: int) -> Tensor:
         reached = adjacency.indices[ranges(adjacency.indptr[frontier], adjacency.degrees[frontier])].long()
         reached, ties = reached[~torch.isin(reached, found)].unique(return_counts=True)
         frontier = reached[
-            ties.argsort(descending=True, stable=True)[: None if len(found) == 1 else count - len(found)]
+            ties.argsort(descending=True, stable=True)[: 4 * count if len(found) == 1 else count - len(found)]
         ]
         found = torch.cat([found, frontier])
     return found.sort().values

@@ -9,6 +9,7 @@ import torch
 from dgl_gt.data.dataset import Dataset, Split
 from dgl_gt.data.strata import generator, ranks_within, strata_of
 from dgl_gt.tasks import task_of
+from dgl_gt.tasks.links import LinkTask
 
 SPLITS = ("random", "stratified", "time", "official", "official:K", "kfold:K", "kfold:K/N")
 _TRAIN, _VAL, _TEST, _NO_PART = range(4)
@@ -28,7 +29,7 @@ def make_split(data: Dataset, split: str = "random", seed: int = 0) -> Split:
     """
     rng, shares = generator(seed, "split"), np.array(task_of(data).shares)
     if data.level == "link" and data.directed and not split.startswith("official"):
-        return task_of(data).whole_groups(make_split(_by_pair(data), split, seed))
+        return _directed_links(data, split, seed)
     if official := re.fullmatch(r"official(?::(\d+))?", split):
         return _published(data, None if official[1] is None else int(official[1]), seed)
     if fold := re.fullmatch(r"kfold:(\d+)(?:/(\d+))?", split):
@@ -53,10 +54,14 @@ def make_split(data: Dataset, split: str = "random", seed: int = 0) -> Split:
     return Split(train, val, test)
 
 
-def _by_pair(data: Dataset) -> Dataset:
-    """Directed links with one row for both directions."""
+def _directed_links(data: Dataset, split: str, seed: int) -> Split:
+    """Split the pairs of nodes. By time, a reply that came after the end of its pair's part is in none."""
     pairs = replace(data, level="node", labels=torch.full((data.graph.num_nodes(),), -1), directed=False).for_links()
-    return replace(pairs, labels=pairs.labels.minimum(data.labels))
+    task, parts = LinkTask(data), []
+    for rows in vars(make_split(replace(pairs, labels=pairs.labels.minimum(data.labels)), split, seed)).values():
+        in_time = split != "time" or (times := task.row_times()) <= times[rows].max()
+        parts.append(task.between_ends_of(rows) & data.labelled & in_time)
+    return Split(*parts)
 
 
 def _by_time(data: Dataset, shares: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt import DGLGraph
+from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.dgl_import import without_version_check
 from dgl_gt.graph.build import make_graph
 from dgl_gt_datasets.arrays import one_hot
@@ -20,6 +20,10 @@ _OF_ATOMS = (
     *("GetNumRadicalElectrons", "GetHybridization", "GetIsAromatic", "IsInRing"),
 )
 _OF_BONDS = ("GetBondType", "GetStereo", "GetIsConjugated")
+_SYMBOLS = (  # noqa: SIM905
+    "H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr Rb Sr Y Zr Nb "
+    "Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I"
+).split()
 
 
 def categories() -> ModuleType:
@@ -36,6 +40,24 @@ def atom_widths() -> list[int]:
 
 def bond_widths() -> list[int]:
     return categories().get_bond_feature_dims()
+
+
+def element_of(atom: Tensor) -> str:
+    """From a row of features."""
+    number = int(atom[: atom_widths()[0]].argmax()) + 1
+    return _SYMBOLS[number - 1] if number <= len(_SYMBOLS) else f"element {number} "
+
+
+def bond_type_of(bond: Tensor) -> str:
+    """From a row of features."""
+    return categories().allowable_features["possible_bond_type_list"][int(bond[: bond_widths()[0]].argmax())].lower()
+
+
+def has_chemistry(data: Dataset) -> bool:
+    """Whether its features are the categories of atoms and bonds."""
+    if data.level != "graph" or data.edge_features is None:
+        return False
+    return (data.features.shape[1], data.edge_features.shape[1]) == (sum(atom_widths()), sum(bond_widths()))
 
 
 def molecule_graph(bonds: np.ndarray, sizes: np.ndarray) -> tuple[DGLGraph, np.ndarray]:

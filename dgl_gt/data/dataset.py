@@ -72,6 +72,8 @@ class Dataset:
         node_types: with several kinds of node, each one's index into ``type_names``: int64 ``[N]``.
         node_times, edge_times: float64 ``[N]`` and ``[E]``, such as Unix seconds; NaN for what was always there. With
             either, the default split is by time.
+        positive_class: of two classes, the one that average precision ranks: the second, unless the first has under a
+            fifth of the labels. It is settled once, so that all parts of the data agree on it.
     """
 
     name: str
@@ -93,6 +95,7 @@ class Dataset:
     type_names: tuple[str, ...] = ()
     node_times: Tensor | None = None
     edge_times: Tensor | None = None
+    positive_class: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, get_args(Level))
@@ -110,6 +113,8 @@ class Dataset:
             raise ValueError(
                 f"{self.task} labels must be {shape}, a row a {self.level}, got {list(self.labels.shape)}."
             )
+        if self.positive_class is None and self.task == "binary" and (count := int(self.labelled.sum())):
+            object.__setattr__(self, "positive_class", int(5 * int((self.labels == 0).sum()) >= count))
 
     def __repr__(self) -> str:
         graphs = f"{len(self):,} graphs, " if len(self) > 1 else ""

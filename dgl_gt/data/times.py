@@ -13,14 +13,16 @@ def _or_always(times: Tensor) -> Tensor:
 
 
 def node_arrivals(data: Dataset) -> Tensor:
-    """Each node's own time or, if nodes have none, that of its first edge. Without either it is minus infinity."""
-    if data.node_times is not None:
-        return _or_always(data.node_times)
+    """Each node's own time or, if no node of its type has one, that of its first edge. Else it is minus infinity."""
     first = torch.full((data.graph.num_nodes(),), -math.inf, dtype=torch.float64)
-    if data.edge_times is not None:
+    if data.edge_times is not None and (data.node_times is None or data.node_types is not None):
         ends, times = torch.cat(data.graph.edges()).long(), _or_always(data.edge_times).repeat(2)
         first.scatter_reduce_(0, ends, times, "amin", include_self=False)
-    return first
+    if data.node_times is None:
+        return first
+    if (types := data.node_types) is None:
+        return _or_always(data.node_times)
+    return _or_always(data.node_times).where(torch.isin(types, types[~data.node_times.isnan()].unique()), first)
 
 
 def edge_arrivals(data: Dataset) -> Tensor:

@@ -87,7 +87,8 @@ class BaseTask(ABC):
 
     def score(self, outputs: Tensor, metric: Metric | None = None) -> float | None:
         """A metric, by default the data's, over the labelled rows. None where it is undefined."""
-        value = metrics.score(self.data.task, metric or self.data.metric, outputs, self.data.labels)
+        data = self.data
+        value = metrics.score(data.task, metric or data.metric, outputs, data.labels, data.positive_class)
         return None if math.isnan(value) else value
 
     def majority_score(self, known: Dataset, metric: Metric | None = None) -> float | None:

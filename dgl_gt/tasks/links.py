@@ -66,16 +66,15 @@ class LinkTask(BaseTask):
 
     def between_ends_of(self, rows: Tensor) -> Tensor:
         """A mask of the stored edges that join the same two nodes as one of these rows, in either direction."""
-        codes = pair_codes(self.data.graph, directed=False).numpy()
-        wanted = np.append(np.sort(codes[rows.numpy()]), np.iinfo(np.int64).max)
-        return torch.from_numpy(wanted[np.searchsorted(wanted, codes)] == codes)
+        return _among(pair_codes(self.data.graph, directed=False), rows)
 
     def whole_groups(self, split: Split) -> Split:
-        """A pair of nodes goes to the last part that has one of its edges. Repeats and loops are in no part."""
-        parts = torch.full_like(self.data.labels, -1)
+        """Rows between the same two nodes go to the last part that has one of them. Repeats and loops are in none."""
+        parts, named = torch.full_like(self.data.labels, -1), torch.cat([split.train, split.val, split.test])
         for number, rows in enumerate((split.train, split.val, split.test)):
             parts[self.between_ends_of(rows)] = number
-        return Split(*((parts == number) & self.data.labelled for number in range(3)))
+        links = self.data.labelled & _among(pair_codes(self.data.graph, self.data.directed), named)
+        return Split(*((parts == number) & links for number in range(3)))
 
     def visible(self, rows: Tensor, later: Tensor) -> tuple[Tensor, Tensor] | None:
         dated = super().visible(rows, later)
@@ -114,3 +113,9 @@ class LinkTask(BaseTask):
     def majority_score(self, known: Dataset, metric: Metric | None = None) -> float | None:
         """That of giving every pair the same score."""
         return self.ranking(same := torch.zeros(int(self.data.labelled.sum())), same, metric)
+
+
+def _among(codes: Tensor, rows: Tensor) -> Tensor:
+    """Whether each code is that of one of the rows."""
+    wanted = np.append(np.sort(codes[rows].numpy()), np.iinfo(np.int64).max)
+    return torch.from_numpy(wanted[np.searchsorted(wanted, codes.numpy())]) == codes

@@ -61,15 +61,15 @@ def probabilities(task: Task, outputs: Tensor) -> Tensor:
     return outputs.sigmoid() if task == "multilabel" else outputs.softmax(1)
 
 
-def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor) -> float:
+def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor, positive_class: int | None = None) -> float:
     """The metric over the labelled rows, averaged over label columns as OGB does. NaN where it is undefined."""
     outputs, labels = outputs.double().cpu(), labels.cpu()
     if task in ("binary", "multiclass"):
         outputs, labels = outputs[labels >= 0], labels[labels >= 0]
         if metric in ("accuracy", "balanced-accuracy", "macro-f1"):
             return _class_score(metric, outputs.argmax(1), labels)
-        outputs, first_is_rare = outputs.log_softmax(1), (labels == 0).double().mean() < _RARE / 2
-        ranked = [int(not first_is_rare)] if task == "binary" else slice(None)  # each against the rest
+        outputs = outputs.log_softmax(1)
+        ranked = [int(positive_class != 0)] if task == "binary" else slice(None)  # each against the rest
         outputs, labels = outputs[:, ranked], F.one_hot(labels, outputs.shape[1])[:, ranked]
     columns = [(out[~true.isnan()], true[~true.isnan()]) for out, true in zip(outputs.T, labels.T, strict=True)]
     scores = [value for column in columns if not math.isnan(value := _column_score(metric, *column))]

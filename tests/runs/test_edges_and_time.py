@@ -141,6 +141,27 @@ def test_attention_weights_name_the_edges_by_their_ids_and_sum_to_one(payments, 
     assert pairs == paid if model is None else pairs > paid | {(None, "a5")}
 
 
+def test_explain_finds_a_planted_count():
+    """Each account pays one other, which is the bad ones' habit twenty times over."""
+    bad = torch.arange(300) % 3 == 0
+    edges = torch.stack([torch.arange(300), torch.randperm(300)], 1).repeat_interleave(1 + 19 * bad, 0)
+    data = datasets.from_graph(edges, bad, edge_features=torch.randn(len(edges), 1), directed=True)
+    why = zoo.explain(zoo.train(data, **QUICK).pipeline, data, [6]).table
+    assert why.row(0, named=True)["value"] == "count=20"
+    assert why["effect"][0] > 1
+
+
+def test_atoms_and_bonds_are_explained_by_name():
+    pytest.importorskip("rdkit")
+    table = pl.DataFrame({"smiles": ["C" * n + end for n in range(1, 9) for end in ("O", "=O", "N", "#N")]})
+    molecules = datasets.read_molecules(table.with_columns(label=pl.col("smiles").str.len_chars() + 0.5))
+    pipeline = zoo.train(molecules, epochs=2, members=1, num_layers=1, split="random").pipeline
+    why = zoo.explain(pipeline, molecules, ["CC=O"]).table
+    assert set(why.filter(kind="edge").select("name", "value").rows()) == {("C0 - C1", "single"), ("C1 - O2", "double")}
+    weights = zoo.attention_weights(pipeline, molecules, ["CC=O"])
+    assert (set(weights["graph"]), set(weights["source"])) == ({"CC=O"}, {0, 1, 2})
+
+
 def test_halving_finds_the_few_that_count_among_many():
     sizes, calls = {700: 3.0, 12: -2.0}, []
     found = dict(strongest(range(1000), lambda some: calls.append(1) or sum(sizes.get(each, 0) for each in some), 40))
@@ -203,3 +224,15 @@ def test_small_graphs_with_edge_features_get_several_gps_and_learn_from_their_ed
     why = zoo.explain(pipeline, data, [int(bonds.sum((1, 2)).argmax())]).table
     assert why.row(0)[1] == "edge column"
     assert why["effect"][0] > 1.5
+
+
+def test_a_type_without_times_comes_with_its_first_edge():
+    users = pl.DataFrame({"id": range(8), "label": ["a", "b"] * 4})
+    items, bought = (
+        pl.DataFrame({"id": [0], "listed": [0]}),
+        pl.DataFrame({"user": range(8), "item": 0, "when": range(8, 0, -1)}),
+    )
+    tables = datasets.read_tables({"user": users, "item": items}, {"user:item": bought}, time=["when", "listed"])
+    assert tables.ids.gather(make_split(tables.skeleton, "time").test.numpy()).to_list() == [0, 1]
+    with pytest.raises(ValueError, match="labelled types"):
+        zoo.explain(zoo.train(tables, epochs=1, members=1).pipeline, tables, ["item:0"])

@@ -94,17 +94,41 @@ def test_direction_is_learnt():
     assert (along > against).mean() > 0.9
 
 
-def test_by_time_it_forecasts_and_reads_nothing_later():
-    edges, states = groups().sort(1).values.unique(dim=0), []
-    edges = edges[torch.randperm(len(edges))]
-    late = len(edges) - len(edges) // 10 + 1
-    for future in (edges[late:], torch.stack([edges[late:, 0], (edges[late:, 1] + 100) % NODES], 1)):
-        data = links(torch.cat([edges[:late], future]), directed=False, edge_times=torch.arange(len(edges)) * 60.0)
-        states.append(zoo.train(data, **QUICK))
-        times = [LinkTask(data).row_times()[rows] for rows in vars(states[-1].protocol.split).values()]
-        assert times[0].max() < times[1].min() <= times[1].max() < times[2].min()
-    assert states[0].metrics["test"] > 0.9 > 0.7 > states[1].metrics["test"]
-    assert_close(states[0].pipeline.state_dict(), states[1].pipeline.state_dict(), atol=0, rtol=0)
+def test_by_time_it_forecasts():
+    edges = groups().sort(1).values.unique(dim=0)
+    edges, times = edges[torch.randperm(len(edges))], torch.arange(len(edges)) * 60.0
+    run = zoo.train(links(edges, directed=False, edge_times=times), **QUICK)
+    assert run.metrics["test"] > 0.9
+    grown = links(
+        torch.cat([edges, torch.tensor([[0, 100]])]), directed=False, edge_times=torch.cat([times, times[5:6]])
+    )
+    again = zoo.evaluate(run.pipeline, grown)  # a back-dated link is no reason to hide all that came after it
+    assert again["labelled"] == pytest.approx(len(edges) / 10, abs=3)
+    assert again["score"] > 0.9
+    with pytest.raises(ValueError, match="--split random"):
+        zoo.train(links(edges, node_times=torch.arange(NODES)))
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_by_time_nothing_later_reaches_a_weight_not_even_a_reply_or_a_repeat(directed):
+    edges = torch.cat([groups(), groups()[:300]])[torch.randperm(len(groups()) + 300)]
+    times, amounts, states = torch.arange(len(edges)) / len(edges), torch.randn(len(edges), 1), []
+    for factor in (1, 100):
+        changed = amounts * torch.where(times > 0.87, factor, 1)[:, None]
+        data = links(edges, directed=directed, edge_times=times, edge_features=changed)
+        states.append((run := zoo.train(data, epochs=4, validate_every=4)).pipeline.state_dict())
+    train, val, test = (data.edge_times[rows] for rows in vars(run.protocol.split).values())
+    assert train.max() < val.min() <= val.max() < test.min()
+    assert_close(*states, atol=0, rtol=0)
+
+
+def test_a_rare_type_is_among_the_validated_nodes_of_a_large_graph(monkeypatch):
+    monkeypatch.setattr("zoo.runs.defaults._CHEAP", 0)
+    monkeypatch.setattr("zoo.runs.links.course._VALIDATED_LINKS", 3)
+    plans = pl.DataFrame({"user": range(600), "plan": [each % 3 for each in range(600)]})
+    assert (
+        zoo.train(datasets.read_tables(edges={"user:plan": plans}, task="links"), epochs=2).metrics["val"] is not None
+    )
 
 
 def test_users_and_items_from_the_command_line(tmp_path, monkeypatch):
@@ -156,6 +180,8 @@ def test_mistakes_are_named(digits):
         zoo.predict(of_nodes, digits, top=3)
     with pytest.raises(ValueError, match="does not apply to links"):
         zoo.train(data, class_weights=True)
+    with pytest.raises(ValueError, match="metric for links"):
+        zoo.train(replace(data, metric="rmse"))
     with pytest.raises(ValueError, match="set of graphs"):
         zoo.train(datasets.load("synthetic-threads", num_graphs=4), task="links")
     other = replace(links(groups(1)[:, [1, 0]] * 7 % NODES), name="other")

@@ -7,6 +7,7 @@ import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt import Split
 from dgl_gt.graph import make_graph
+from dgl_gt.tasks import task_of
 from dgl_gt.tasks.metrics import default_metric
 
 
@@ -73,3 +74,11 @@ def test_a_class_missing_from_a_part_is_named():
         "The training sample has no row of class 'late'",
         "The validation part has no row of class 'early'",
     ]
+
+
+def test_all_parts_rank_the_same_class():
+    """The first class is rare in the whole, but not in its first rows."""
+    data = datasets.from_graph([[0, 1]], [0, 1] * 10 + [1] * 80, num_nodes=100, metric="average-precision")
+    outputs = torch.randn(20, 2)
+    expected = reference.average_precision_score(1 - data.labels[:20], -outputs.diff()[:, 0])
+    assert task_of(data.take(torch.arange(20))).score(outputs) == pytest.approx(expected)

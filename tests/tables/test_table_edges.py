@@ -118,13 +118,14 @@ def test_the_cells_of_nodes_and_edges():
 
 def test_links_with_a_split_of_their_own(fit_all):
     rows = [(0, 1, "test"), (1, 0, "train"), (1, 2, "val"), (3, 2, "test"), (3, 0, None), (1, 1, "train")]
+    rows.append((0, 2, "train"))
     nodes = pl.DataFrame({"id": range(4), "y": list("aabb"), "x": [1, 2, 3, 4]})
     direct = read_tables(nodes, frame(rows, "split"), task="links", label="y", undirected=True)
     for tables in (direct, read_tables(nodes, frame(rows, "split"), label="y", undirected=True).for_links()):
         data, encoding, notes = fit_all(tables)
         assert (data.level, encoding.feature_columns, data.edge_features) == ("link", ["x"], None)
         parts = [[stored(tables)[edge] for edge in part] for part in vars(data.splits[0]).values()]
-        assert parts == [[(0, 1)], [(1, 2)], [(2, 3)]] and "1 pair with rows in several" in notes
+        assert parts == [[(0, 2)], [(1, 2)], [(0, 1), (2, 3)]] and "1 pair with rows in several" in notes
         later = read_tables(nodes, frame(rows, "split").drop("split"), **encoding.read_options)
         assert later.encode(encoding, labels=False)[0].labelled.sum() == 4
 

@@ -10,7 +10,7 @@ Protocol = Annotated[str | None, Option(help="paper (each part its own graph) or
 Sampler = Annotated[str | None, Option(help="uniform, stratified, random-walk, stratified-walk or auto.")]
 SplitName = Annotated[
     str | None,
-    Option(help="official[:K] (the data's own), random, stratified or kfold:K[/N]."),
+    Option(help="official[:K] (the data's own), random, stratified, time or kfold:K[/N]."),
 ]
 Preset = Annotated[str | None, Option(help="paper (its Table 2) or best (tuned for a benchmark).")]
 Assignments = Annotated[

@@ -28,6 +28,7 @@ class Description:
     metric: Metric
     num_classes: int
     class_names: list[str] = field(default_factory=list)
+    positive_class: int | None = None
     featureless: bool = False
     context: dict[str, Any] | None = None
     sparse: dict[str, Any] | None = None

@@ -42,13 +42,20 @@ def links_to_hide(
     run: dict[str, Any], data: Dataset, rows: Tensor | None, notes: list[str]
 ) -> tuple[Tensor, list[str]]:
     """Links are found from the others, so where ``rows`` are most or all of them, only a tenth is hidden."""
+    by_time = run["settings"]["split"] == "time" and data.dated
+    if rows is not None and by_time:
+        late = task_of(data).row_times()[rows] > run["validated_until"]
+        if not late.any():
+            raise ValueError("no link came after those that the run validated on, so there is none to forecast.")
+        if not late.all():
+            notes = [*notes, f"Left out: {int((~late).sum()):,} links that are no later than the validation part."]
+        rows = rows[late]
     if rows is not None and 2 * len(rows) <= data.labelled.sum():
         return rows, notes
     if rows is not None:
         data = replace(data, labels=only_rows(data.labels, rows))
-    by_time = run["settings"]["split"] == "time" and data.dated
     tenth = make_split(data, "time" if by_time else "random", run["settings"]["seed"]).test
-    return tenth, [*notes, f"The {'last' if by_time else 'random'} tenth of those links is hidden and scored."]
+    return tenth, [*notes, f"{'The last' if by_time else 'A random'} tenth of those links is hidden and scored."]
 
 
 def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:

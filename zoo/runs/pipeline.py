@@ -286,4 +286,4 @@ def _with_trained_classes(trained: Description, data: Dataset) -> Dataset:
             f"the model's task is {trained.task} with the outputs {list(names[:10]) or trained.num_classes}, but "
             f"that of {data.name} is {data.task} with {list(data.class_names[:10]) or data.num_classes}."
         )
-    return replace(data, metric=trained.metric)
+    return replace(data, metric=trained.metric, positive_class=trained.positive_class)

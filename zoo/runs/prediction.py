@@ -84,7 +84,9 @@ def evaluate(
         if not scored.labelled[rows].any():
             raise ValueError("the run's test part is empty or has no labels. Use the part 'all' on held-out labels.")
         scored, known = Protocol(scored, Settings(**run["settings"])).tested(scored, known=known, rows=rows)
-    return {**pipeline.report(scored, known, **options), "part": part, "notes": notes + remarks}
+    if not (report := pipeline.report(scored, known, **options))["labelled"]:
+        raise ValueError("none of the links to be forecast joins two nodes that were there before them.")
+    return {**report, "part": part, "notes": notes + remarks}
 
 
 def predict(
@@ -122,11 +124,18 @@ def predict(
         level = pipeline.description.level
         raise ValueError(f"this model predicts for each {level}. For pairs or top, train one with --task links.")
     else:
-        rows = data.table_order if ids is None else tables.find_rows(data, ids)
+        rows = data.table_order if ids is None else predicted_rows(data, ids)
         columns, notes = _predict_rows(pipeline, data, rows, progress, options)
     if out is not None:
         notes += tables.write_predictions(out, columns, overwrite=overwrite, escape_formulas=escape_formulas)
     return Predictions(pl.DataFrame([pl.Series(name, values) for name, values in columns.items()]), notes)
+
+
+def predicted_rows(data: Source, ids: Any) -> Tensor:
+    """The rows of these ids, all of which must have predictions."""
+    if not torch.isin(rows := tables.find_rows(data, ids), data.table_order).all():
+        raise ValueError("only nodes of the labelled types have predictions, and some of the ids are of another.")
+    return rows
 
 
 def _predict_rows(
@@ -136,8 +145,6 @@ def _predict_rows(
     run, graph, notes, done = pipeline.description.run, data.skeleton.graph, [], 0
     places = torch.full((len(data.skeleton.labels),), -1)
     places[data.table_order] = torch.arange(len(data.table_order))
-    if (places[rows] < 0).any():
-        raise ValueError("only nodes of the labelled types have predictions, and some of the ids are of another.")
     known: dict[str, pl.Series] = {}
     if run.get("settings", {}).get("class_weights") and "seen" not in run:
         notes.append("This model's class weights inflate rare classes' probabilities. Train it again to mend that.")

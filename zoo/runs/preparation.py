@@ -47,6 +47,7 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
     pipeline = Pipeline(network, description, fitted)
 
     later = present.seen(data)
+    notes += _note_on_time(data, early, later)
     after = before if present is past else Stage.of(present, pipeline.inputs(later.graph, later))
     validation = validated.cut(after.data)
     notes += _missing_classes(data, "training sample", training) + _missing_classes(data, "validation part", validation)
@@ -63,3 +64,15 @@ def _missing_classes(data: Dataset, where: str, part: Dataset) -> list[str]:
     listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
     advice = "Label more such rows, or use a larger sample or the split 'stratified'."
     return [f"The {where} has no row of class {listed}. {advice}"] if missing else []
+
+
+def _note_on_time(data: Dataset, early: Dataset, later: Dataset) -> list[str]:
+    """How much of a dated graph training and validation see."""
+    total, trained, validated = (each.graph.num_edges() for each in (data, early, later))
+    if trained == total:
+        return []
+    note = f"Up to their last rows, training sees {trained:,} and validation {validated:,} of the {total:,} edges."
+    if data.node_times is None and 4 * trained < total:
+        note += " A node counts from its first edge. If its label is known only later, date the node table too."
+        note += " If all labels are of one date, use --as-of in place of --time."
+    return [note]

@@ -29,12 +29,16 @@ def describe(
 ) -> Description:
     """``own`` are the fields that only some tasks have."""
     settings, preprocess = protocol.settings, fitted.preprocess
-    seen = dataclasses.asdict(Seen.of(data, protocol.split))
+    run: dict[str, Any] = {"dataset": data.name, "settings": dataclasses.asdict(settings)}
+    run["seen"] = dataclasses.asdict(Seen.of(data, protocol.split))
+    if settings.split == "time":
+        run["validated_until"] = float(protocol.task.row_times()[protocol.split.val].max())
     return Description(
         in_feats=data.features.shape[1],
         level=data.level,
         task=data.task,
         metric=data.metric,
+        positive_class=data.positive_class,
         num_classes=data.num_classes,
         class_names=list(data.class_names),
         featureless=data.featureless,
@@ -46,7 +50,7 @@ def describe(
         ranks=preprocess.own_width - preprocess.in_feats,
         tables=encoding.to_json() if encoding else None,
         mean_degree=degree_summary((data if settings.context else training).graph)["mean_degree"],
-        run={"dataset": data.name, "settings": dataclasses.asdict(settings), "seen": seen},
+        run=run,
         **own,
     )
 

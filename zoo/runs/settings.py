@@ -104,9 +104,19 @@ def resolve(
         raise ValueError(
             f"input_width and train_graph='neighbors' are for nodes, but {data.name} labels {data.level}s."
         )
-    if data.level == "link" and (refused := [name for name in _NOT_FOR_LINKS if getattr(settings, name)]):
-        raise ValueError(f"{refused[0]} does not apply to links. Leave it out.")
-    if data.level == "link" and settings.members > 1:
-        raise ValueError("a model of links has one member. Leave members out.")
+    if data.level == "link":
+        _check_for_links(data, settings)
     check_types(accepted, own)
     return settings, own
+
+
+def _check_for_links(data: Dataset, settings: Settings) -> None:
+    check_choice("metric for links", data.metric, task_of(data).metrics)
+    refused = [name for name in _NOT_FOR_LINKS if getattr(settings, name)] + ["members"] * (settings.members > 1)
+    if refused:
+        raise ValueError(f"{refused[0]} does not apply to links. Leave it out.")
+    if settings.split == "time" and data.edge_times is None:
+        raise ValueError(
+            "to forecast links the edges need times, since a new node's links cannot be found from the graph before "
+            "it. Name the edge table's column with --time, or pass --split random."
+        )

@@ -46,7 +46,8 @@ class DataOptions:
     as_of: Annotated[str | None, Option(metavar="DATE", help="Leave out the nodes and edges that are later.")] = None
     task: Annotated[str | None, Option(help="binary, multiclass, multilabel, regression or links.")] = None
     metric: Annotated[
-        str | None, Option(help="accuracy, balanced-accuracy, macro-f1, roc-auc, average-precision, rmse or mae.")
+        str | None,
+        Option(help="accuracy, balanced-accuracy, macro-f1, roc-auc, average-precision, rmse, mae, mrr or hits@10."),
     ] = None
     undirected: Annotated[bool | None, Option("--undirected", help="Read each edge of the table both ways.")] = None
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None

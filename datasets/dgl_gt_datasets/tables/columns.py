@@ -87,25 +87,25 @@ def _in_order(frames: list[pl.DataFrame], owners: np.ndarray) -> pl.DataFrame:
 def edge_split(data: Dataset, relations: Sequence[Relation], structure: Structure) -> tuple[Dataset, list[str]]:
     """Link data with the split that its edge tables spell, if any, and notes.
 
-    A pair whose rows are in several parts goes to the earliest. The tables without a split column are for training.
+    A pair whose rows are in several parts goes to the last. The tables without a split column are for training.
     """
     if not (names := [relation.split for relation in relations if relation.split]):
         return data, []
-    stored, frames = pair_codes(data.graph, data.directed).numpy(), []
+    stored, frames = pair_codes(data.graph, directed=False).numpy(), []
     for relation, origins in zip(relations, structure.origins, strict=True):
         if relation.split and (listed := origins.listed) is not None:
             with reading(relation.table.where):
                 parts = targets.split_parts(relation.table.read([relation.split])[relation.split])[listed.rows]
             back = replace(listed, source=listed.target, target=listed.source)
-            codes = listed.codes if data.directed else np.minimum(listed.codes, back.codes)
+            codes = np.minimum(listed.codes, back.codes)
         else:
             codes, parts = stored[origins.places], np.zeros(len(origins.places), np.int8)
         frames.append(pl.DataFrame({"code": codes, "part": parts}))
-    pairs = pl.concat(frames).group_by("code").agg(pl.min("part"), torn=pl.n_unique("part") > 1).sort("code")
+    pairs = pl.concat(frames).group_by("code").agg(pl.max("part"), torn=pl.n_unique("part") > 1).sort("code")
     parts = pairs["part"].to_numpy()[pairs["code"].to_numpy().searchsorted(stored)]
     split, note = targets.split_of(np.where(data.labelled.numpy(), parts, -1), f"of the links from column {names[0]!r}")
     torn = [
-        f"Put in the earliest of its parts: {count(int(n), 'pair')} with rows in several."
+        f"Put in the last of its parts: {count(int(n), 'pair')} with rows in several."
         for n in [pairs["torn"].sum()]
         if n
     ]

@@ -63,8 +63,8 @@ def undated_notes(relations: Sequence[Relation]) -> list[str]:
     """A note on each edge table whose dates nothing heeds."""
     return [
         f"Column {found[0]!r} of {each.table.where} holds times, but every node reads all edges, also those later than "
-        f"its label, so scores may be too good. Pass --time {found[0]!r} to split past from future, or --as-of DATE to "
-        "leave later edges out."
+        f"its label, so scores may be too good. Pass --as-of DATE to leave later edges out or, for links or labels "
+        f"that came one after the other, --time {found[0]!r} to split past from future."
         for each in relations
         if not (each.time or each.dated)
         if (found := dated_columns(each.table, [name for name in each.table.names if name not in each.ends]))

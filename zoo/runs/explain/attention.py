@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from dgl_gt.data.source import Source
+from dgl_gt.graph.structure import structure_of
 from dgl_gt.nn import attention_weights as weights_of
 from dgl_gt.tasks import task_of
 from dgl_gt_datasets import tables
@@ -35,7 +36,14 @@ def attention_weights(model: Saved | nn.Module, data: Source, ids: Any = None) -
     if targets is not None and encoded.level == "graph":
         targets = task_of(encoded).nodes_of(targets)
     found, count = weights_of(network, encoded.graph, x, edges, targets=targets), encoded.graph.num_nodes()
-    names = tables.node_names(data, torch.arange(count)) if isinstance(data, tables.Tables) else pl.Series(range(count))
-    names = names.extend_constant(None, 1)
-    ends = {end: names.gather(getattr(found, end).clamp(max=count).numpy()) for end in ("source", "target")}
-    return pl.DataFrame(ends | {name: getattr(found, name).numpy() for name in ("layer", "head", "weight")})
+    structure, columns = structure_of(encoded.graph), {}
+    if encoded.level == "graph":
+        owners = torch.cat([structure.owners, torch.arange(len(encoded))])  # a virtual node follows for each graph
+        columns["graph"] = tables.id_columns(data, owners[found.target])["id"]
+    if isinstance(data, tables.Tables) or encoded.type_names:
+        names = tables.node_names(data, torch.arange(count))
+    else:
+        names = pl.Series(structure.keys.numpy() if encoded.level == "graph" else data.row_ids)
+    for end in ("source", "target"):
+        columns[end] = names.extend_constant(None, 1).gather(getattr(found, end).clamp(max=count).numpy())
+    return pl.DataFrame(columns | {name: getattr(found, name).numpy() for name in ("layer", "head", "weight")})

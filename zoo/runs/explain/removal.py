@@ -1,6 +1,7 @@
 """What a prediction loses when a column, an edge or a known label is taken away."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ _TRIES, _FAR_TRIES = 40, 20  # forward passes for the things of one kind at a no
 
 
 class Effect(NamedTuple):
-    """``item`` is a column's name, a stored edge or a node. A positive ``size`` speaks for the prediction."""
+    """``item`` is a column's name, a node, or some stored edges. A positive ``size`` speaks for the prediction."""
 
     kind: str
     item: Any
@@ -113,12 +114,26 @@ class Case:
 
             yield "edge column", edge_columns.unusual(values), without_on_edges, _FAR_TRIES
 
-        def without_edges(edges: Sequence[int]) -> Case:
-            kept = (~torch.isin(leaders, torch.tensor(edges))).nonzero()[:, 0]
-            return replace(self, data=data.keep_edges(kept))
+        def without_edges(groups: Sequence[tuple[int, ...]]) -> Case:
+            kept = ~torch.isin(leaders, torch.tensor([edge for group in groups for edge in group]))
+            return replace(self, data=data.keep_edges(kept.nonzero()[:, 0]))
 
         for mask, tries in ((touching, _TRIES), ((near[source] | near[target]) & ~touching, _FAR_TRIES)):
-            yield "edge", leaders[mask].unique().tolist(), without_edges, tries
+            yield "edge", [(edge,) for edge in leaders[mask].unique().tolist()], without_edges, tries
+        pairs, codes = defaultdict(list), pair_codes(data.graph, data.directed)
+        for edge in leaders[touching].unique().tolist():
+            pairs[int(codes[edge])].append(edge)
+        yield "edges", [tuple(each) for each in pairs.values() if len(each) > 1], without_edges, _FAR_TRIES
+        sides = {"in-edges": own[target], "out-edges": own[source]} if data.directed else {"edges": touching}
+        for name, mask in sides.items() if data.level == "node" else ():
+            if len(edges := leaders[mask].unique()) > 1:
+                yield f"all {name}", [tuple(edges.tolist())], without_edges, 1
+        if data.level == "graph" and not data.featureless:
+
+            def without_nodes(nodes: Sequence[int]) -> Case:
+                return self._with(features=columns.without(x, torch.tensor(nodes), list(columns.places)))
+
+            yield "node", list(range(len(x))), without_nodes, _TRIES
         if (labels := self.labels) is not None:
 
             def without_labels(nodes: Sequence[int]) -> Case:

@@ -20,10 +20,11 @@ from dgl_gt.inference.ensemble import has_enough
 from dgl_gt.sampling import surroundings
 from dgl_gt.tasks import task_of
 from dgl_gt_datasets import tables
+from dgl_gt_datasets.chemistry import bond_type_of, element_of, has_chemistry
 from zoo.runs.checkpoint import Saved
 from zoo.runs.explain.removal import Case, Columns, Effect, margin
 from zoo.runs.pipeline import Pipeline
-from zoo.runs.prediction import Predictions, opened, prediction_columns
+from zoo.runs.prediction import Predictions, opened, predicted_rows, prediction_columns
 from zoo.runs.progress import progress_bar
 
 _AROUND = 1500  # nodes
@@ -57,7 +58,7 @@ def explain(
         tables.check_output_path(out, inputs=data.paths, overwrite=overwrite)
         if picture.exists() and not (overwrite or Path(out).exists()):
             raise FileExistsError(f"the picture would replace {picture}. Choose another name, or pass --overwrite.")
-    if not len(rows := tables.find_rows(data, ids)):
+    if not len(rows := predicted_rows(data, ids)):
         raise ValueError("name the ids whose predictions are to be explained, such as --ids a,b.")
     encoded, notes = pipeline.encode(data, labels=False)
     labels = None if pipeline.known is None else pipeline.usable_labels(data)
@@ -65,10 +66,12 @@ def explain(
     columns, wanted = _columns(pipeline, encoded), torch.isin(torch.arange(len(encoded.labels)), rows)
     whole = pipeline.infer_prepared(encoded.graph, lambda: pipeline.inputs(encoded.graph, encoded), labels, wanted)
     predicted, parts, titles, gap = prediction_columns(pipeline, data, whole, rows), [], [], 0.0
+    most = 0
     with progress_bar("explaining", len(rows), progress) as update:
         for number, row in enumerate(rows.tolist()):
             index = 0 if encoded.task == "regression" else int(pipeline.decisions(whole.outputs[row]).argmax())
             case, nodes = _case(pipeline, encoded, labels, row, index)
+            most = max(most, len(nodes))
             gap = max(gap, abs(case.value() - margin(encoded.task, whole.outputs[row], index)))
             part = _rows(_largest(list(case.effects(*columns))), case, nodes, data, columns[0])
             said = (
@@ -80,7 +83,7 @@ def explain(
             update(number + 1, "")
     if gap > 1e-3:
         notes.append(
-            f"Effects are measured among the nearest {_AROUND:,} or so nodes, with all other known labels shown. "
+            f"Effects are measured among at most {most:,} nodes around each id, with all other known labels shown. "
             f"There, the explained figures are within {gap:.2g} of what predict gives."
         )
     table = pl.concat(parts, how="diagonal_relaxed")
@@ -132,30 +135,49 @@ def _largest(effects: list[Effect]) -> list[Effect]:
     return sorted(columns[:_SHOWN] + others[:_SHOWN], key=lambda each: -abs(each.size))
 
 
+def _node_names(source: Source, data: Dataset, nodes: Tensor) -> list[str]:
+    """Their ids. Within one of many graphs that have none, their places, and for atoms their elements too."""
+    if data.level == "node" or isinstance(source, tables.Tables):
+        return tables.node_names(source, nodes).to_list()
+    return [f"{element_of(row) if has_chemistry(data) else ''}{place}" for place, row in enumerate(data.features)]
+
+
 def _rows(effects: list[Effect], case: Case, nodes: Tensor, source: Source, columns: Columns) -> pl.DataFrame:
-    """An edge's row also has its ends and, from a table, its cells."""
-    data, has_cells, rows = case.data, isinstance(source, tables.Tables), []
+    data, names, rows = case.data, _node_names(source, case.data, nodes), []
     for kind, item, size in effects:
         row: dict[str, Any] = {"kind": kind, "name": str(item), "value": None, "effect": size}
         if kind == "column" and data.level == "node":
-            cells = source.node_cells(nodes[case.row, None]).row(0, named=True) if has_cells else {}  # type: ignore[attr-defined]
-            row["value"] = _text(cells.get(item) if has_cells else data.features[case.row, columns.places[item]])
+            value: Any = data.features[case.row, columns.places[item]]
+            if isinstance(source, tables.Tables):
+                value = source.node_cells(nodes[case.row, None]).row(0, named=True).get(item)
+            row["value"] = _text(value)
+        elif kind == "node":
+            row["name"] = names[item]
         elif kind == "label" and case.labels is not None:
-            label, targets = case.labels[item], case.pipeline.class_names
-            row["name"] = tables.node_names(source, nodes[item, None])[0]
-            row["value"] = targets[int(label)] if data.has_classes else _text(label)
-        elif kind == "edge":
-            ends = tables.node_names(source, nodes[torch.stack([end[item] for end in data.graph.edges()])])
-            row |= {"name": (" -> " if data.directed else " - ").join(ends), "source": ends[0], "target": ends[1]}
-            if has_cells:
-                found = source.edge_cells(data.graph.edata[dgl.EID][item, None]).row(0, named=True)  # type: ignore[attr-defined]
-                cells = {name: _text(value) for name, value in list(found.items())[2:] if value is not None}
-                row["value"] = ", ".join(f"{name}={value}" for name, value in cells.items())
-                row |= {f"edge_{name}": value for name, value in cells.items()}
-            elif data.edge_features is not None:
-                row["value"] = _text(data.edge_features[item])
+            label, classes = case.labels[item], case.pipeline.class_names
+            row |= {"name": names[item], "value": classes[int(label)] if data.has_classes else _text(label)}
+        elif kind.startswith("all"):
+            row |= {"name": names[case.row], "value": f"count={len(item)}"}
+        elif kind in ("edge", "edges"):
+            ends = {
+                side: names[end[item[0]]] for side, end in zip(("source", "target"), data.graph.edges(), strict=True)
+            }
+            row |= {"name": (" -> " if data.directed else " - ").join(ends.values()), **ends}
+            row |= {"value": f"count={len(item)}"} if kind == "edges" else _edge_cells(source, data, item[0])
         rows.append(row)
     return pl.DataFrame(rows, None if rows else _SCHEMA, schema_overrides=_SCHEMA, infer_schema_length=None)
+
+
+def _edge_cells(source: Source, data: Dataset, edge: int) -> dict[str, Any]:
+    """Its ``value`` and, from a table, each of its cells."""
+    if isinstance(source, tables.Tables):
+        found = source.edge_cells(data.graph.edata[dgl.EID][edge, None]).row(0, named=True)
+        cells = {name: _text(value) for name, value in list(found.items())[2:] if value is not None}
+        together = ", ".join(f"{name}={value}" for name, value in cells.items())
+        return {"value": together} | {f"edge_{name}": value for name, value in cells.items()}
+    if data.edge_features is None:
+        return {}
+    return {"value": (bond_type_of if has_chemistry(data) else _text)(data.edge_features[edge])}
 
 
 def _text(value: Any) -> str | None:

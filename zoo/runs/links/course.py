@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dgl_gt import Dataset, dgl
 from dgl_gt._runtime.devices import device_of, resolve_device
 from dgl_gt._runtime.jit import clock
-from dgl_gt.data.strata import generator
+from dgl_gt.data.strata import generator, ranks_within
 from dgl_gt.features.inputs import Inputs
 from dgl_gt.graph.build import induced_subgraph
 from dgl_gt.graph.structure import structure_of
@@ -86,7 +86,7 @@ class LinkCourse(Course):
         hidden = (task.hide(rows, self.forecast) for rows in self._folds())
         scenes = [self._training_scene(each) for each in hidden if len(each.pairs)]
         if not scenes:
-            raise ValueError("no later link of the training sample joins two nodes that were there before. Use more.")
+            raise ValueError("no later link of the training sample joins two older nodes. Use a larger sample.")
         self.pipeline.head.scaler.fit(scenes[0].draw(_LINKS_A_STEP, _RATIO, self.rng)[0].columns)
 
         def epochs() -> Iterator[list[Any]]:
@@ -120,7 +120,7 @@ class LinkCourse(Course):
         return self._scene(hidden, self.world, among, part, paths_in=hidden.data if self.forecast else self.world)
 
     def _validation_scene(self) -> Scene:
-        """Of a large graph, some links, the non-edges among as many nodes, and the graph around those."""
+        """Of a large graph, some links, the non-edges among some nodes of each type, and the graph around those."""
         data, rng = self.validation, generator(self.settings.seed, "validated links")
         hidden = LinkTask(data).hide(data.labelled.nonzero()[:, 0], self.forecast)
         if not len(hidden.pairs):
@@ -128,7 +128,8 @@ class LinkCourse(Course):
         hidden = hidden._replace(pairs=hidden.pairs[rng.permutation(len(hidden.pairs))[:_VALIDATED_LINKS]])
         among, part = hidden.nodes.nonzero()[:, 0], None
         if self.settings.train_graph == "neighbors" and not is_cheap(data):
-            among = among[rng.permutation(len(among))[: 2 * _VALIDATED_LINKS]].sort().values
+            types = Kinds.of(data).types[among.numpy()]
+            among = among[torch.from_numpy(ranks_within(types, rng.permutation(len(among)))) < 2 * _VALIDATED_LINKS]
             part = with_neighbors(hidden.data, torch.cat([among, hidden.pairs.flatten()]), VALIDATED_FANOUT, rng)
         return self._scene(hidden, data, among, part, paths_in=hidden.data)
 
@@ -153,4 +154,5 @@ class LinkCourse(Course):
         task, outputs = LinkTask(self.validation), infer(model, scene.graph, pairs, **self.limits).outputs
         labels, random = labels.cpu(), ~pairs.nearby.cpu()
         links, others = (outputs[random & (labels == label), 1] for label in (1, 0))
+        others = others if task.data.metric == "roc-auc" else others[: len(links)]  # the others depend on their count
         return Validation(task.ranking(links, others), float(task.loss(outputs, labels)))

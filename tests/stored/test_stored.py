@@ -31,5 +31,5 @@ def test_a_checkpoint_of_version_2_gives_the_predictions_it_gave_when_saved(name
     else:
         data = pipeline.read_tables(VERSION_2 / "nodes.csv", VERSION_2 / "edges.csv")
     found = zoo.predict(pipeline, data, **({"pairs": VERSION_2 / "links.csv"} if name == "links" else {})).table
-    assert_frame_equal(found, pl.read_csv(VERSION_2 / f"{name}.csv"), check_dtypes=False, abs_tol=1e-3)
+    assert_frame_equal(found, pl.read_csv(VERSION_2 / f"{name}.csv", schema=found.schema), abs_tol=1e-3)
     assert zoo.evaluate(pipeline, data)["part"] == "test"

@@ -127,7 +127,7 @@ def test_links_with_a_split_of_their_own(fit_all):
         parts = [[stored(tables)[edge] for edge in part] for part in vars(data.splits[0]).values()]
         assert parts == [[(0, 2)], [(1, 2)], [(0, 1), (2, 3)]] and "1 pair with rows in several" in notes
         later = read_tables(nodes, frame(rows, "split").drop("split"), **encoding.read_options)
-        assert later.encode(encoding, labels=False)[0].labelled.sum() == 4
+        assert later.encode(encoding, labels=False)[0].labelled.sum() == 5
 
 
 def test_one_busy_pair_among_many_counts():

@@ -12,6 +12,7 @@ from dgl_gt.ops.cpu.attention_kernels import RUN, Kernels, kernels
 from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
+_GAP = 32  # unused rows after a thread's scratch, so that it shares no cache line with the next
 _NO_KINDS, _NO_SLOTS = np.empty(0, np.uint8), np.empty(0, np.int32)
 _NO_SUMS = np.empty((0, 0, 0), np.float32)
 
@@ -27,7 +28,7 @@ def _select(q: Tensor, scoring: Scoring) -> tuple[Kernels, tuple[object, ...]]:
     variant = scoring.kind_scale is not None, math.isfinite(scoring.clamp), scoring.bias is not None, edge_width
     tables = scoring.kind_scale, scoring.bias, scoring.edges, None if maps is None else maps.flatten(0, 1)
     options = scoring.clamp, int(scoring.seed), *dropout_constants(scoring.dropout)
-    scratch = np.empty((thread_count(), RUN + edge_width, 2 * group), np.float32)
+    scratch = np.empty((thread_count(), RUN + edge_width + _GAP, 2 * group), np.float32)
     return kernels(group, head_dim, element, *variant), (*map(_optional, tables), *options, scratch)
 
 

@@ -6,6 +6,7 @@
     python benchmarks/rpearl.py transfer --variants sgt sgt-rpearl:pe_gain=1.0:pe_aggregation=sum --part val
 
 Each cell is the mean ± the standard deviation over the seeds, in percent. ``--part val`` is for choosing defaults.
+On a sample of a hundred nodes, initial weights alone move a score by several points, so the baseline shares them.
 """
 
 import argparse
@@ -15,13 +16,21 @@ import dgl_gt_datasets as datasets
 import zoo
 from zoo.runs.source import assigned
 
-PAIR = ["sgt", "sgt-rpearl"]
+PAIR = ["sgt-paired", "sgt-rpearl"]
 PROBES = [f"sgt-rpearl:probes={a}:eval_probes={b}" for a, b in [(1, 1), (4, 4), (4, 200), (30, 200)]]
 JOBS = {  # the variants, the data sets and the fractions
     "transfer": (PAIR, ["sphere", "torus", "facebook-pages"], [0.05, 0.25, 1]),
     "structure": (PAIR, ["synthetic-threads"], [1]),
-    "probes": (PROBES, ["sphere", "synthetic-threads"], [0.25]),
+    "probes": (PROBES, ["sphere", "synthetic-threads"], [1]),
 }
+
+
+@zoo.register("sgt-paired")
+def paired(**options):
+    """``sgt`` with the initial weights and dropout masks of ``sgt-rpearl``: its encoding is held at zero."""
+    model = zoo.build("sgt-rpearl", **options, pe_gain=0.0)
+    model.encoding.requires_grad_(False)
+    return model
 
 
 def cell(data, variant, fraction, args):

@@ -191,7 +191,10 @@ def test_the_kernel_cache_survives_damage_edits_and_forks(tmp_path):
     )
     cache, run = tmp_path / "cache", "import filler; filler.run()"
     variables = {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
-    assert python(run, tmp_path, **variables) == "1"
+    with_messages = "import sys; sys.stderr = sys.stdout; " + run
+    message, value = python(with_messages, tmp_path, **variables).splitlines()
+    assert "compiling kernels" in message and value == "1"
+    assert python(with_messages, tmp_path, **variables) == "1"
     (stored,) = cache.rglob("*.nbc")
     stored.write_bytes(b"")
     assert python(run, tmp_path, **variables) == "1"

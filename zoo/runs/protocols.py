@@ -177,7 +177,8 @@ class Protocol:
         """What epochs are chosen on: under ``paper`` at the training fraction, and of a large graph a part."""
         if self.settings.protocol == "paper":
             return self._like_training(self.split.val)
-        if self.settings.train_graph == "neighbors" and self._among_others and not is_cheap(self.data):
+        is_sampled = self.settings.train_graph != "whole" and self.settings.input_width
+        if is_sampled and self._among_others and not is_cheap(self.data):
             rows = self.split.val[self.data.labelled[self.split.val]]
             order = generator(self.settings.seed, "validation").permutation(len(rows))
             return self.around(rows[order[:_VALIDATED_ROWS]], VALIDATED_FANOUT)

@@ -22,6 +22,7 @@ from scale import run as timed
 import dgl_gt_datasets as datasets
 import zoo
 from dgl_gt.data.strata import generator
+from dgl_gt.features.sparse import SparseColumns
 from dgl_gt.graph import structure_of
 from dgl_gt.links.candidates import candidates
 from dgl_gt.links.kinds import Kinds
@@ -52,32 +53,38 @@ def held_out(run, rows, view):
 
 
 def gcn(run):
-    """Two layers (128, 64) and a dot product, for 200 epochs. Without features, a learned vector a node."""
-    protocol, task, nodes = run.protocol, LinkTask(run.data), run.data.graph.num_nodes()
-    validation = held_out(run, protocol.split.val, protocol.in_validation)
-    test, links = held_out(run, protocol.split.test, protocol), task.pairs(protocol.split.train)
-    torch.manual_seed(protocol.settings.seed)
-    x = None if run.data.featureless else run.data.features.to_sparse()
-    first, second = torch.nn.Linear(nodes if x is None else x.shape[1], 128), torch.nn.Linear(128, 64)
-    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()], 0.01)
+    """The better on validation data of two learning rates. Gives its test scores."""
+    protocol, task = run.protocol, LinkTask(run.data)
+    parts = held_out(run, protocol.split.val, protocol.in_validation), held_out(run, protocol.split.test, protocol)
+    seen = [each for rate in (0.01, 0.003) for each in train_gcn(run, rate, *parts)]
+    best = max(seen, key=lambda each: each[0])[1]
+    return {metric: task.ranking(*best, metric) for metric in ("roc-auc", "mrr")}
+
+
+def train_gcn(run, rate, validation, test):
+    """Two layers (128, 64) and a dot product, for 100 epochs. Without features, a learned vector a node."""
+    task, nodes = LinkTask(run.data), run.data.graph.num_nodes()
+    torch.manual_seed(run.protocol.settings.seed)
+    x = None if run.data.featureless else SparseColumns(run.data.features.shape[1], 0, 1)(run.data.features)[0]
+    shapes = (nodes if x is None else run.data.features.shape[1], 128), (128, 64)
+    first, second = (torch.nn.init.xavier_uniform_(torch.empty(shape, requires_grad=True)) for shape in shapes)
+    biases = [torch.zeros(width, requires_grad=True) for _, width in shapes]
+    optimizer, links = torch.optim.Adam([first, second, *biases], rate), task.pairs(run.protocol.split.train)
 
     def scores(data, *pairs):
         shift = shift_of(structure_of(data.graph), "undirected", "symmetric", torch.device("cpu"), loops=True)
-        h = (shift(first.weight.T if x is None else x @ first.weight.T) + first.bias).relu()
-        h = shift(h @ second.weight.T) + second.bias
+        h = shift((shift(first if x is None else x.times(first)) + biases[0]).relu() @ second) + biases[1]
         return [(h.index_select(0, each[:, 0]) * h.index_select(0, each[:, 1])).sum(1) for each in pairs]
 
-    seen = []
-    for epoch in range(200):
+    for epoch in range(100):
         good, bad = scores(validation[0], links, torch.randint(nodes, links.shape))
         optimizer.zero_grad()
         (F.softplus(-good).mean() + F.softplus(bad).mean()).backward()
         optimizer.step()
-        if epoch % 5 == 4:
+        if epoch % 2:
             with torch.no_grad():
-                seen.append((task.ranking(*scores(*validation)), scores(*test)))
-    best = max(seen, key=lambda each: each[0])[1]
-    return {metric: task.ranking(*best, metric) for metric in ("roc-auc", "mrr")}
+                found = task.ranking(*scores(*validation)), scores(*test)
+            yield found
 
 
 def spread(values):

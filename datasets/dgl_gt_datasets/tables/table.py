@@ -1,6 +1,7 @@
 """What every table offers, wherever it lies."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,10 @@ def reading(where: str) -> Iterator[None]:
         cause = "; ".join(str(part).partition("\n")[0] for part in error.args)
         raise ValueError(f"cannot read {where}: {cause}. Check that it is whole, with one type a column.") from error
     except OSError as error:
-        raise type(error)(f"cannot read {where}: {error.strerror or error}.") from error
+        if isinstance(error.__cause__, OSError):  # an inner call has named the table
+            raise
+        cause = os.strerror(error.errno) if error.errno else error
+        raise type(error)(f"cannot read {where}: {cause}.") from error
 
 
 class Table:

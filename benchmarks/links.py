@@ -8,6 +8,7 @@ edges and pairs. With ``--validation`` it prints only our validation scores, for
 """
 
 import argparse
+import json
 import os
 import statistics
 import tempfile
@@ -119,14 +120,16 @@ def accuracy():
 
 
 def arxiv():
-    data = datasets.load("ogbn-arxiv", features=False).for_links()
-    with tempfile.TemporaryDirectory() as folder:
-        for options in ({"fraction": 0.1, "out": folder}, {"train_graph": "whole"}):
-            start, run = time.perf_counter(), zoo.train(data, **options)
-            print(options, run.metrics["scores"], f"{time.perf_counter() - start:.0f} s", flush=True)
-        print("resource allocation", run.metrics["baselines"]["resource allocation"], f"reach {reach(run):.0%}")
-        arguments = "--dataset", "ogbn-arxiv", "--top", 10, "--out", Path(folder) / "top.parquet"
-        print("top 10: {:.0f} s, {:.1f} GB".format(*timed("-m", "zoo", "predict", folder, *arguments)))
+    with tempfile.TemporaryDirectory() as folder:  # first, since a child's peak memory is at least its parent's
+        data, top = ("--dataset", "ogbn-arxiv", "--no-features"), Path(folder) / "top.parquet"
+        train = timed("-m", "zoo", "train", *data, "--task", "links", "--fraction", 0.1, "--out", folder)
+        predict = timed("-m", "zoo", "predict", folder, *data, "--top", 10, "--out", top)
+        print("a tenth", json.loads((Path(folder) / "metrics.json").read_text())["scores"])
+        print("train: {:.0f} s, {:.1f} GB; top 10: {:.0f} s, {:.1f} GB".format(*train, *predict), flush=True)
+    start = time.perf_counter()
+    run = zoo.train(datasets.load("ogbn-arxiv", features=False), task="links", train_graph="whole")
+    print("all", run.metrics["scores"], f"{time.perf_counter() - start:.0f} s")
+    print("resource allocation", run.metrics["baselines"]["resource allocation"], f"reach {reach(run):.0%}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def reading(where: str) -> Iterator[None]:
     except OSError as error:
         if isinstance(error.__cause__, OSError):  # an inner call has named the table
             raise
-        cause = os.strerror(error.errno) if error.errno else error
+        cause = os.strerror(error.errno) if error.errno else str(error)
         raise type(error)(f"cannot read {where}: {cause}.") from error
 
 

@@ -41,7 +41,7 @@ def run_line(line, monkeypatch):
         run_example(monkeypatch, *arguments, "--quick")
     elif program == "make":  # CI itself runs `make test`
         recipe = re.search(
-            rf"^{arguments[0]}:.*\n\t\$\(BIN\)/(.*)", (ROOT / "Makefile").read_text().replace("\\\n", ""), re.M
+            rf"^{arguments[0]}:.*\n\t.*?\$\(BIN\)/(.*)", (ROOT / "Makefile").read_text().replace("\\\n", ""), re.M
         )
         if recipe[1].startswith("dgl-gt"):
             run_line(recipe[1], monkeypatch)

@@ -45,7 +45,7 @@ def test_as_of_leaves_out_later_edges_and_later_nodes_with_theirs(files, fit_all
 
 def test_a_dated_edge_table_gets_a_note(files):
     for time in (None, "joined"):
-        assert "Pass --time 'at'" in "".join(read_tables(*files, time=time).notes)
+        assert "--time 'at' to split" in "".join(read_tables(*files, time=time).notes)
     assert "--time" not in "".join(read_tables(edges=pl.DataFrame({"a": [1], "b": [2], "views": [1.7e9]})).notes)
 
 

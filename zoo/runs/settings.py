@@ -79,9 +79,12 @@ def check_builds(model: str, options: Mapping[str, Any]) -> None:
 def choose_model(data: Dataset, preset: str | None, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The model of a run that names none, and the options with that model's own. A preset's is the one it covers."""
     name, own = default_model(data, options)
-    if preset is None:
-        return name, own | dict(options)
-    return name if name in preset_models(preset, data.name) else "sgt-rpearl", dict(options)
+    if preset is not None:
+        if name not in preset_models(preset, data.name):
+            return "sgt-rpearl", dict(options)
+        chosen = preset_options(preset, data.name, name)
+        own = default_model(data, chosen | dict(options))[1] | chosen
+    return name, own | dict(options)
 
 
 def resolve(

@@ -299,8 +299,8 @@ def test_auto_sampler_walks_only_where_neighbours_differ(digits):
 def test_unlabelled_neighbours_join_a_sample_of_few_labels(digits):
     data = replace(digits, labels=digits.labels.masked_fill(torch.arange(1797) % 20 > 0, -1))
     protocol = Protocol(data, Settings(split="stratified"))
-    labelled = protocol.sample().nodes
-    around = {node for node in data.graph.in_edges(labelled)[0].tolist() if node % 20}
+    labelled, (source, target) = protocol.sample().nodes, data.graph.edges()
+    around = {node for node in source[torch.isin(target, labelled)].tolist() if node % 20}
     assert set(protocol.training(protocol.sample()).nodes.tolist()) == around | set(labelled.tolist())
 
 

@@ -47,6 +47,7 @@ def test_missing_data_ends_in_the_loaders_message(name, tmp_path, monkeypatch):
     assert run_example(name, monkeypatch, "--out", tmp_path, "--quick").startswith("Error: could not download")
 
 
+@pytest.mark.needs_dgl
 def test_a_model_in_a_script_without_a_guard(tmp_path, read_rows):
     source = (EXAMPLES / "own_model.py").read_text()
     (script := tmp_path / "script.py").write_text(source.replace('if __name__ == "__main__":', "if True:"))

@@ -115,7 +115,7 @@ def test_parquet_tables_under_the_full_protocol_need_no_file(tmp_path):
 
 def test_variants_over_folds_give_what_train_gives_with_mean_and_deviation(sphere, tmp_path):
     grid = {"train_fractions": [1], "test_fractions": [1], "seeds": [0], "epochs": 3, "split": "kfold:all/3"}
-    own = {"gcn": {"hidden": 8}, "deep": {"model": "gcn", "num_layers": 3}}
+    own = {"gcn": {"model": "gcn", "hidden": 8}, "deep": {"model": "gcn", "num_layers": 3}}
     expected = {"gcn": {}, "gcn:lr=0.05:hidden=4": {"lr": 0.05, "hidden": 4}, "deep": {"num_layers": 3}}
     expected["gcn:num_layers=3"] = expected["deep"]
     result = zoo.sweep(sphere, list(expected), model_options=own, baseline=False, out=tmp_path, **grid)

@@ -84,9 +84,12 @@ def _preset_options(preset: str | None, dataset: str, models: list[str]) -> dict
 def _variant(name: str, model_options: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
     """The model behind a name, and its own options. ``sgt:hops=2`` is ``sgt`` with that one, after those of ``sgt``."""
     own = dict(model_options.get(name, {}))
-    model, *assignments = [name] if name in registry.names() else str(own.pop("model", name)).split(":")
+    model, *assignments = str(own.get("model", name)).split(":")
     check_choice("model", model, registry.names())
+    if name in registry.names() and model != name:
+        raise ValueError(f"{name} is a model's name, so it cannot stand for {model}. Give the variant another.")
     own = {**model_options.get(model, {}), **assigned(assignments), **own}
+    own.pop("model", None)
     if stray := [key for key in own if key in SHARED]:
         raise ValueError(f"all models see the same samples, so set {stray[0]} for all, and not for {name}.")
     return model, own

@@ -1,0 +1,114 @@
+"""The paper's transfer study under the protocol ``paper``, with learning rates chosen on validation data.
+
+    DGL_GT_DATA=/path/to/data python benchmarks/study.py [DATASET ...] [--runs DIR] [--workers N]
+
+It takes hours, and the same command goes on after a stop. Each data set's tables go to ``docs/study``.
+"""
+
+import argparse
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+import dgl_gt_datasets as datasets
+import zoo
+from zoo.sweeps.report.results import write_csv
+
+FRACTIONS, SEEDS = (0.05, 0.1, 0.25, 0.5, 1), (0, 1, 2)
+RATES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1)
+SPARSE = ("mlp", "gcn", "tagcn", "sgt", "sgt-rpearl", "exphormer")
+TABLES = Path(__file__).parent.parent / "docs" / "study"
+
+
+@dataclass(frozen=True)
+class Study:
+    """The dense GT stops at smaller fractions, since its cost grows with their square."""
+
+    dense: str
+    dense_fractions: tuple
+    options: dict
+    hops: int
+    load: dict = field(default_factory=dict)
+
+
+STUDIES = {
+    "facebook-pages": Study(
+        "gt-gnn", (0.05, 0.1, 0.25, 0.5), {"epochs": 200, "patience": 50, "validate_every": 2, "dropout": 0.5}, hops=2
+    ),
+    "arxiv-year": Study(
+        "gt-gnn",
+        (0.0125, 0.025, 0.05),
+        {"epochs": 300, "patience": 100, "validate_every": 5, "dropout": 0.1, "direction": "forward"},
+        hops=1,
+        load={"features": False},
+    ),
+    "reddit-binary": Study(
+        "gt-rpearl",
+        (0.05, 0.1, 0.25),
+        {"epochs": 60, "validate_every": 2, "batch_size": 16, "dropout": 0.0},
+        hops=2,
+    ),
+}
+
+
+def run(name, runs, workers):
+    study = STUDIES[name]
+    data = datasets.load(name, **study.load)
+
+    def sweep(variants, **axes):
+        result = zoo.sweep(
+            data,
+            list(variants),
+            out=runs / name,
+            model_options={
+                key: each | ({"hops": study.hops} if each["model"].startswith("sgt") else {})
+                for key, each in variants.items()
+            },
+            baseline=False,
+            workers=workers,
+            num_layers=3,
+            max_hours=24,
+            **study.options,
+            **axes,
+        )
+        if result.failed:
+            raise SystemExit(f"{len(result.failed)} cells failed: see {runs / name / 'report.html'}")
+        return result.rows
+
+    def choose_rate(model, fraction):
+        """From three rates, and on outwards while the best is at an end."""
+        low, high = 2, 4
+        while True:
+            variants = {f"{model}:lr={lr}": {"model": model, "lr": lr} for lr in RATES[low : high + 1]}
+            rows = sweep(variants, train_fractions=[fraction], test_fractions=[fraction], seeds=SEEDS[:1])
+            scores = [next(row["val"] for row in rows if row["model"] == key) for key in variants]
+            if low and scores[0] > max(scores[1:]):
+                low -= 1
+            elif high + 1 < len(RATES) and scores[-1] > max(scores[:-1]):
+                high += 1
+            else:
+                return RATES[low + scores.index(max(scores))], rows
+
+    results, rates = [], []
+    for model in (*SPARSE, study.dense):
+        fractions = study.dense_fractions if model == study.dense else FRACTIONS
+        lr, tried = choose_rate(model, min(0.25, fractions[-1]))
+        print(f"{name}: {model} learns at {lr}", flush=True)
+        rates += tried
+        variant = {model: {"model": model, "lr": lr}}
+        results += sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
+    (TABLES / name).mkdir(parents=True, exist_ok=True)
+    write_csv(TABLES / name / "results.csv", results)
+    write_csv(TABLES / name / "rates.csv", rates)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("datasets", nargs="*", default=list(STUDIES), metavar="DATASET", help=", ".join(STUDIES))
+    parser.add_argument("--runs", type=Path, default=Path("runs/study"), help="where the sweeps' folders go")
+    parser.add_argument("--workers", type=int, default=1)
+    args = parser.parse_args()
+    for name in args.datasets:
+        run(name, args.runs, args.workers)

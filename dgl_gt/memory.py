@@ -1,12 +1,17 @@
-"""How much memory there is, and sizes as people write them."""
+"""How much memory there is, what to do when it runs short, and sizes as people write them."""
 
 import contextlib
+import math
+import os
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
+from torch import Tensor
 
 # By the controller in /proc/self/cgroup, for version 2 and version 1: the mount, the limit's file, the usage's file,
 # and the entries of memory.stat for cached files, which count as used but can be dropped.
@@ -19,6 +24,7 @@ _CGROUPS = {
         r"^total_(?:in)?active_file (\d+)",
     ),
 }
+_LEAST_SPILLED, _SPILL_SHARE = 2**28, 0.25  # bytes, and of the free memory
 _quota: int | None = None
 
 
@@ -30,6 +36,32 @@ def available_bytes(device: torch.device | None = None) -> int:
     own = psutil.Process().memory_info().rss
     bounds = [psutil.virtual_memory().available, *_room_in_cgroups(own), *([] if _quota is None else [_quota - own])]
     return max(0, min(bounds))
+
+
+def must_spill(like: Tensor, *shape: int) -> bool:
+    """Whether a tensor of this shape on the host would take so much of the free memory that a file should hold it."""
+    size = math.prod(shape) * like.element_size()
+    return size >= _LEAST_SPILLED and like.is_cpu and size > _SPILL_SHARE * available_bytes()
+
+
+def in_file(like: Tensor, *shape: int) -> Tensor:
+    """A tensor in a nameless temporary file. The system keeps in memory as much of it as there is room for."""
+    size = math.prod(shape) * like.element_size()
+    try:
+        with tempfile.TemporaryFile() as file:
+            if hasattr(os, "posix_fallocate"):  # else a full disk would show only later, as a crash
+                os.posix_fallocate(file.fileno(), 0, size)
+            return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)
+    except OSError as error:
+        raise MemoryError(
+            f"memory is short, and {format_bytes(size)} cannot go to a file in {tempfile.gettempdir()}: "
+            f"{error.strerror}. Set TMPDIR to a folder on a large local disk."
+        ) from error
+
+
+def allocate(like: Tensor, *shape: int) -> Tensor:
+    """``like.new_empty(shape)``, in a file if memory is short."""
+    return in_file(like, *shape) if must_spill(like, *shape) else like.new_empty(shape)
 
 
 def share_with(workers: int) -> None:

@@ -1,6 +1,7 @@
 """Node samples. A sampler puts the nodes in a seeded order and a sample is its start, so samples are nested."""
 
-from typing import Literal, get_args
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -71,17 +72,38 @@ def sample_nodes(
     return torch.from_numpy(np.flatnonzero(ranks_within(owners, order) < counts[owners]))
 
 
-def with_neighbors(data: Dataset, rows: Tensor, fanout: int, rng: np.random.Generator) -> tuple[DGLGraph, Tensor]:
+class EdgesAt(NamedTuple):
+    """Some stored edges, and the nodes at one of their ends."""
+
+    edges: np.ndarray
+    ends: np.ndarray
+
+
+def edges_at(data: Dataset, rows: Tensor, among: Sequence[EdgesAt] | None = None) -> list[EdgesAt]:
+    """The edges into these nodes and, in a directed graph, before them those out of them.
+
+    ``among`` is the same for more nodes, and saves a pass over all edges.
+    """
+    chosen, found = np.zeros(data.graph.num_nodes(), bool), []
+    chosen[rows.numpy()] = True
+    for edges, ends in among or [(None, end.numpy()) for end in data.graph.edges()[0 if data.directed else 1 :]]:
+        places = np.flatnonzero(chosen[ends])
+        found.append(EdgesAt(places if edges is None else edges[places], ends[places]))
+    return found
+
+
+def with_neighbors(
+    data: Dataset, rows: Tensor, fanout: int, rng: np.random.Generator, among: Sequence[EdgesAt] | None = None
+) -> tuple[DGLGraph, Tensor]:
     """These nodes, with up to ``fanout`` of the edges into each and in a directed graph as many out of it.
 
     Returns that graph and its ascending nodes. One layer sees in it a fair sample of what it sees in the whole graph.
     """
-    chosen, picked = np.zeros(data.graph.num_nodes(), bool), []
-    chosen[rows.numpy()] = True
-    for ends in (end.numpy() for end in data.graph.edges()[0 if data.directed else 1 :]):
-        edges = np.flatnonzero(chosen[ends])
-        picked.append(edges[ranks_within(ends[edges], rng.permutation(len(edges))) < fanout])
-    return edge_subgraph(data.graph, torch.from_numpy(np.unique(np.concatenate(picked))), rows)
+    picked = [
+        edges[ranks_within(np.unique(ends, return_inverse=True)[1], rng.permutation(len(edges))) < fanout]
+        for edges, ends in edges_at(data, rows, among)
+    ]
+    return edge_subgraph(data.graph, torch.from_numpy(np.concatenate(picked)).unique(), rows)
 
 
 def surroundings(graph: DGLGraph, node: int, count: int) -> Tensor:

@@ -44,6 +44,8 @@ def is_symmetric(graph: DGLGraph) -> bool:
 
 def is_mirrored(u: np.ndarray, v: np.ndarray, weights: np.ndarray | None) -> bool:
     """``is_symmetric``, for the edges ``u -> v``."""
+    if len(u) and not ((u == v[len(u) // 2]) & (v == u[len(u) // 2])).any():  # one edge settles most directed graphs
+        return False
     return all(map(np.array_equal, merge_edges(u, v, weights), merge_edges(v, u, weights)))  # type: ignore[arg-type]
 
 

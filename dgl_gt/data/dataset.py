@@ -59,7 +59,7 @@ class Dataset:
 
     Attributes:
         features: finite float32 ``[N, F]``; one constant column where the data has none. For one graph, a sparse COO
-            tensor where the dense one would be huge.
+            tensor where the dense one would be huge. Only ``encode`` with ``streamed`` may put ``RowBlocks`` here.
         labels: a row a node, a graph or, for links, a stored edge.
             For ``binary`` and ``multiclass``: int64 ``[n]``, -1 where unlabelled.
             For ``multilabel`` and ``regression``: float32 ``[n, num_classes]``, NaN where missing.
@@ -227,7 +227,7 @@ class Dataset:
     def fit(self, nodes: Tensor, edges: Tensor | None = None) -> None:
         return None
 
-    def encode(self, encoding: object, *, labels: bool = True) -> tuple["Dataset", list[str]]:
+    def encode(self, encoding: object, *, labels: bool = True, streamed: bool = False) -> tuple["Dataset", list[str]]:
         return self, []
 
     def known_labels(self, encoding: object) -> list[list[object]]:

@@ -5,7 +5,7 @@ not hold on the whole graph. These features are a convolutional positional encod
 They read no labels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,15 @@ from torch import Tensor, nn
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.edges import Flow
-from dgl_gt.graph.structure import Structure, structure_of
+from dgl_gt.graph.reach import Reach
+from dgl_gt.graph.structure import structure_of
+from dgl_gt.ops import linear
 from dgl_gt.ops.shift import shift_of
 
 _FIT_ROWS = 2**15
+
+Group = tuple[Tensor, Tensor]
+"""The places of some columns, and those columns."""
 
 
 class Context(nn.Module):
@@ -41,11 +46,9 @@ class Context(nn.Module):
         self.hops, self.feature_hops = hops, feature_hops
         wide = feature_hops and in_feats > components
         self.register_buffer("basis", torch.zeros(in_feats, components) if wide else None)
-        structure_paths, feature_paths = (
-            sum(len(self.flows) ** hop for hop in range(1, most + 1)) for most in (hops, feature_hops)
-        )
         signals = 2 * len(self.flows)
-        self.width = signals + (signals + 1) * structure_paths + min(in_feats, components) * feature_paths
+        self.carried_width = min(in_feats, components) if feature_hops else 0
+        self.width = signals + (signals + 1) * self._paths(hops) + self.carried_width * self._paths(feature_hops)
 
     def fit(self, x: Tensor) -> None:
         """Find the principal components of the training rows ``[n, in_feats]``, with torch's global generator."""
@@ -54,20 +57,46 @@ class Context(nn.Module):
             vectors = torch.pca_lowrank(x, q=min(self.basis.shape[1] + 8, *x.shape), niter=4)[2]
             self.basis[:, : vectors.shape[1]] = vectors[:, : self.basis.shape[1]]
 
-    def forward(self, graph: DGLGraph | Structure, x: Tensor) -> Iterator[Tensor]:
-        """Groups of columns ``[N, .]``, ``width`` in all, one at a time so that they need not be held twice."""
-        structure = structure_of(graph)
-        degrees = torch.stack([structure.adjacency(flow).degrees for flow in self.flows], 1).to(x)
-        signals = torch.cat([degrees.log1p(), (degrees == 0).to(x)], 1)
-        yield signals
-        yield from self._along_paths(structure, signals, self.hops)
-        for walks in self._along_paths(structure, x.new_ones(len(x), 1), self.hops, "symmetric"):
-            yield (walks + 0.01).log()
-        yield from self._along_paths(structure, x if self.basis is None else x @ self.basis, self.feature_hops)
+    def carried(self, x: Tensor) -> Tensor:
+        """What travels along the paths, of some rows of features."""
+        return x[:, : self.carried_width] if self.basis is None else linear(x, self.basis.T)
 
-    def _along_paths(self, structure: Structure, x: Tensor, hops: int, aggregation: str = "mean") -> Iterator[Tensor]:
-        for flow in self.flows if hops else ():
-            shift = shift_of(structure, flow, aggregation, x.device)
-            shifted = shift(x)
-            yield shifted
-            yield from self._along_paths(structure, shifted, hops - 1, aggregation)
+    def forward(self, graph: DGLGraph | Reach, carried: Tensor) -> Iterator[Group]:
+        """Groups of columns, ``width`` in all, one at a time so that they need not be held together.
+
+        They have a row for each of a ``Reach``'s nodes, and ``carried`` is then at ``feature_hops``.
+        """
+        reach = graph if isinstance(graph, Reach) else Reach(structure_of(graph))
+        degrees = torch.stack([reach.structure.adjacency(flow).degrees.to(carried) for flow in self.flows], 1)
+        signals = torch.cat([(degrees := reach.cut(degrees, None, self.hops)).log1p(), (degrees == 0).to(carried)], 1)
+        first, paths, ones = signals.shape[1], self._paths(self.hops), carried.new_ones(len(signals), 1)
+        yield from self._along_paths(reach, carried, self.feature_hops, "mean", first + (first + 1) * paths)
+        del carried, degrees
+        yield torch.arange(first), reach.cut(signals, self.hops)
+        yield from self._along_paths(reach, signals, self.hops, "mean", first)
+        for columns, walks in self._along_paths(reach, ones, self.hops, "symmetric", first * (1 + paths)):
+            yield columns, (walks + 0.01).log_()
+
+    def _paths(self, hops: int) -> int:
+        return sum(len(self.flows) ** hop for hop in range(1, hops + 1))
+
+    def _along_paths(self, reach: Reach, x: Tensor, hops: int, aggregation: str, first: int) -> Iterator[Group]:
+        """From the column ``first`` on, a path comes before those that go on from it, and those before its siblings.
+
+        All paths of one length share a sparse product, whose cost on a large graph is that of finding the rows.
+        """
+        width = x.shape[1]
+        columns = torch.arange(first - width, first)
+        for left in reversed(range(hops)):
+            level = []
+            for number, flow in enumerate(self.flows):
+                y = shift_of(reach.structure, flow, aggregation, x.device).toward(reach, left)(x)
+                own = columns + width * (1 + number * (1 + self._paths(left)))
+                yield own, reach.cut(y, left)
+                level += [(own, y)] if left else []
+            if left:
+                columns, x = torch.cat([own for own, _ in level]), side_by_side([y for _, y in level])
+
+
+def side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)

@@ -1,11 +1,13 @@
 """Edge features as a network reads them, and each node's summary of its edges."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.blocks import RowBlocks
 from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
 
@@ -101,8 +103,10 @@ class EdgeColumns(nn.Module):
             yield total(weights * columns[:, : self.summed]) / (mass + 0.01)
 
 
-def beside(x: Tensor, summaries: Tensor) -> Tensor:
-    """The features, followed by the summaries if there are any."""
+def beside(x: Any, summaries: Tensor) -> Any:
+    """The features, a tensor or ``RowBlocks``, followed by the summaries if there are any."""
     if len(x) != len(summaries):
         raise ValueError(f"the graph has {len(summaries):,} nodes, but the features have {len(x):,} rows.")
-    return torch.cat([x.to_dense().to(summaries), summaries], 1) if summaries.shape[1] else x
+    if not summaries.shape[1]:
+        return x
+    return x.beside(summaries) if isinstance(x, RowBlocks) else torch.cat([x.to_dense().to(summaries), summaries], 1)

@@ -1,18 +1,30 @@
 """From raw features to a model's input."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.features.context import Context
+from dgl_gt.data.blocks import Filling, RowBlocks, put_rows, row_slices
+from dgl_gt.features.context import Context, Group
 from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
+from dgl_gt.graph.reach import Reach
+from dgl_gt.graph.structure import structure_of
 from dgl_gt.memory import available_bytes, format_bytes
 
 _LIMIT = 10.0  # context features are cut off at this many standard deviations
-_ROWS = 2**14
+_PANEL = 32  # context columns that are held together, at least
+
+
+class Piece(NamedTuple):
+    """Some rows of some columns. A node's own columns come first, in one piece whose ``columns`` is None."""
+
+    rows: slice | Tensor
+    columns: Tensor | None
+    values: Tensor
 
 
 class Preprocessor(nn.Module):
@@ -34,54 +46,91 @@ class Preprocessor(nn.Module):
         self.register_buffer("context_gain", torch.ones_like(self.context_scaler.mean))
         self.width = self.own_width + len(self.context_scaler.mean)
 
-    def fit(self, graph: DGLGraph, x: Tensor, nodes: Tensor, sample: Tensor, scale: bool = True) -> Tensor:
-        """Fit the features' statistics on ``nodes`` and the context's on ``sample``. Returns ``self(graph, x)``."""
-        if scale:
-            self.scaler.fit(x.index_select(0, nodes).to_dense())
-        out = self.widen(x)
+    def fit(self, graph: DGLGraph, x: RowBlocks, rows: Tensor, sample: Tensor, kept: Tensor | None = None) -> Tensor:
+        """Fit the context's components on these ``rows`` of ``x``, and its statistics on the nodes of ``sample``.
+
+        Returns ``self(graph, x, kept)``. The ascending nodes ``kept`` must include the sample.
+        """
         if self.context is not None:
-            self.context.fit(out[nodes, : self.own_width])
-        self.context_scaler.fit(self._with_context(graph, out)[sample, self.own_width :])
-        return self._scale_context(out)
+            self.context.fit(self._own(rows))
+        out = self._gathered(graph, x, kept, scaled=False)
+        self.context_scaler.fit(out[sample if kept is None else torch.searchsorted(kept, sample), self.own_width :])
+        self._scale(out[:, self.own_width :], slice(None))
+        return out
 
-    def forward(self, graph: DGLGraph, x: Tensor) -> Tensor:
-        return self.complete(graph, self.widen(x))
+    def forward(self, graph: DGLGraph, x: Tensor | RowBlocks, nodes: Tensor | None = None) -> Tensor:
+        """``[N, width]``, or the rows of some ascending ``nodes``."""
+        return self._gathered(graph, RowBlocks.of(x), nodes, scaled=True)
 
-    def widen(self, x: Tensor) -> Tensor:
-        """The first half of ``forward``: the standardised features, with room for the context beside them."""
+    def own_columns(self, x: RowBlocks) -> Tensor:
+        """The first ``own_width`` columns alone."""
+        out = self._empty(len(x), self.own_width)
+        for rows, block in x.read(None):
+            put_rows(out, rows, self._own(block))
+        return out
+
+    def pieces(self, graph: DGLGraph, x: RowBlocks, nodes: Tensor | None, scaled: bool = True) -> Iterator[Piece]:
+        """What ``forward`` gives, piece by piece. It reads the features once, and only those that the nodes reach."""
+        if len(x) != graph.num_nodes():
+            raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(x):,} rows.")
+        reach, context = Reach(structure_of(graph), nodes), self.context
+        hops = 0 if context is None else context.feature_hops
+        carried = Filling(self.scaler.mean, reach.count(hops), 0 if context is None else context.carried_width)
+        if (wanted := reach.places(hops)) is not None:
+            places = torch.full((reach.count(hops),), -1).index_copy_(0, wanted, torch.arange(len(wanted)))
+        for rows, block in x.read(read := reach.within(hops)):
+            _check_finite(block, rows, read, len(x))
+            own = self._own(block)
+            if context is not None:
+                carried.put(rows, context.carried(own))
+            if wanted is None:
+                yield Piece(rows, None, own)
+            elif len(kept := (places[rows] >= 0).nonzero()[:, 0]):
+                yield Piece(places[rows][kept], None, own[kept])
+        if context is None:
+            return
+        groups, panel, left = context(reach, carried.whole()), list[Group](), context.width
+        del carried
+        for group in groups:
+            panel.append(group)
+            left -= len(group[0])
+            del group
+            if len(columns := torch.cat([own for own, _ in panel])) >= _PANEL or not left:
+                for rows in row_slices(reach.count()):
+                    block = torch.cat([values[rows] for _, values in panel], 1)
+                    yield Piece(rows, self.own_width + columns, self._scale(block, columns) if scaled else block)
+                panel.clear()
+
+    def _own(self, rows: Tensor) -> Tensor:
+        """Contiguous, so that each reader need not make it so."""
+        rows = rows.to(self.scaler.mean.device)
+        own = (rows if self.scaler.is_identity else self.scaler(rows)).to(self.scaler.mean)
+        return own.contiguous() if self.ranks is None else torch.cat([own, self.ranks(rows).to(own)], 1)
+
+    def _scale(self, x: Tensor, columns: slice | Tensor) -> Tensor:
+        mean, std = self.context_scaler.mean[columns], self.context_scaler.std[columns]
+        return x.sub_(mean).div_(std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain[columns])
+
+    def _gathered(self, graph: DGLGraph, x: RowBlocks, nodes: Tensor | None, scaled: bool) -> Tensor:
+        out = self._empty(len(x if nodes is None else nodes), self.width)
+        for rows, columns, values in self.pieces(graph, x, nodes, scaled):
+            if columns is None:
+                put_rows(out[:, : self.own_width], rows, values)
+            else:
+                out[rows].index_copy_(1, columns.to(out.device), values)
+        return out
+
+    def _empty(self, count: int, width: int) -> Tensor:
         like = self.scaler.mean
-        if (needed := like.element_size() * len(x) * self.width) > (free := available_bytes(like.device)):
+        if (needed := like.element_size() * count * width) > (free := available_bytes(like.device)):
             raise MemoryError(
-                f"{self.width} feature and context columns for {len(x):,} nodes need {format_bytes(needed)}, but "
+                f"{width} feature and context columns for {count:,} nodes need {format_bytes(needed)}, but "
                 f"{format_bytes(free)} is free. Train with fewer columns, or lower context_feature_hops."
             )
-        out = like.new_empty(len(x), self.width)  # filled piece by piece: it may take gigabytes
-        for start in range(0, len(x), _ROWS):
-            rows = x.narrow_copy(0, start, min(_ROWS, len(x) - start)).to_dense().to(out.device)
-            if not rows.isfinite().all():
-                node = start + int((~rows.isfinite()).nonzero()[0, 0])
-                raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")
-            out[start : start + _ROWS, : self.in_feats] = self.scaler(rows)
-            if self.ranks is not None:
-                out[start : start + _ROWS, self.in_feats : self.own_width] = self.ranks(rows)
-        return out
+        return like.new_empty(count, width)
 
-    def complete(self, graph: DGLGraph, out: Tensor) -> Tensor:
-        """The second half: fill in the context."""
-        return self._scale_context(self._with_context(graph, out))
 
-    def _with_context(self, graph: DGLGraph, out: Tensor) -> Tensor:
-        if len(out) != graph.num_nodes():
-            raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(out):,} rows.")
-        if self.context is not None:
-            column = self.own_width
-            own = out[:, :column].clone() if out.requires_grad else out[:, :column]
-            for group in self.context(graph, own):
-                out[:, column : column + group.shape[1]] = group
-                column += group.shape[1]
-        return out
-
-    def _scale_context(self, out: Tensor) -> Tensor:
-        scaler = self.context_scaler
-        out[:, self.own_width :].sub_(scaler.mean).div_(scaler.std).clamp_(-_LIMIT, _LIMIT).mul_(self.context_gain)
-        return out
+def _check_finite(block: Tensor, rows: slice | Tensor, nodes: Tensor | None, total: int) -> None:
+    if not (block.sum().isfinite() or block.isfinite().all()):
+        node = int((torch.arange(total) if nodes is None else nodes)[rows][int((~block.isfinite()).nonzero()[0, 0])])
+        raise ValueError(f"features must be finite, but those of node {node} hold NaN or infinity.")

@@ -9,7 +9,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.features.inputs import Inputs, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.nn.layers import Layer, Linear
-from dgl_gt.ops import rowwise
+from dgl_gt.ops import linear, rowwise
 
 Kind = Literal["labels", "graph", "own"]
 """What a member reads: the graph with its known labels, the graph without, or only a node's own features."""
@@ -82,9 +82,15 @@ class Projection(Layer):
         votes = known[:, -len(self.vote) * self.basis.shape[1] :]
         return votes @ torch.kron(self.vote[:, None], self.basis.T.contiguous()) + self.prior
 
-    def finish(self, outputs: Tensor, known: Tensor | None) -> Tensor:
-        """The final outputs, from the network's."""
-        return _NETWORK_GAIN * outputs + self.voted(known).to(outputs.device)
+    def finish(self, outputs: Tensor, voted: Tensor) -> Tensor:
+        """The final outputs, from the network's and the linear model's."""
+        return torch.add(voted.to(outputs.device), outputs, alpha=_NETWORK_GAIN)
+
+    def of_piece(self, columns: Tensor | None, values: Tensor, add: Tensor | None = None) -> Tensor:
+        """The share of a ``Piece`` of the dense columns, in evaluation. That of the own columns brings the bias."""
+        if columns is None:
+            return linear(values, self.dense.weight[:, : values.shape[1]], self.dense.bias)
+        return linear(values, self.dense.weight[:, columns], None, add)
 
 
 def _dropped(x: Tensor, rate: float, spared: int) -> Tensor:
@@ -108,4 +114,4 @@ class Member(nn.Module):
     def forward(self, graph: DGLGraph, inputs: Inputs) -> Tensor:
         outputs = self.network(graph, self.projection(inputs), *optional(inputs.edges))
         fits = outputs.shape == (len(inputs.dense), len(self.projection.prior))  # else the trainer says what is wrong
-        return self.projection.finish(outputs, inputs.known) if fits else outputs
+        return self.projection.finish(outputs, self.projection.voted(inputs.known)) if fits else outputs

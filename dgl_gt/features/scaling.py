@@ -39,6 +39,10 @@ class Scaler(nn.Module):
             self.mean[columns] = mean.masked_fill(flags, 0).to(self.mean)
             self.std[columns] = std.masked_fill(flags | (std <= 1e-6 * mean.abs()), 1).to(self.std)
 
+    @property
+    def is_identity(self) -> bool:
+        return not (self.mean.any() or (self.std != 1).any())
+
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std
 

@@ -1,6 +1,7 @@
 """Ways in which nodes are alike, as kernels that are never built, and ridge regression with them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from dgl_gt.features.sparse import SparseRows
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.hashing import keyed_normal
+from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import Structure
 from dgl_gt.ops import propagate
 from dgl_gt.ops.shift import shift_of
@@ -16,11 +18,17 @@ Kernel = Callable[[Tensor], Tensor]  # the product with a positive semi-definite
 _TINY = 1e-12
 
 
-def diffused(structure: Structure, x: Tensor, loops: bool = False, steps: int = 10) -> Tensor:
-    """Personalised PageRank of a signal, with a restart of 0.1 along edges in either direction."""
-    shift, y = shift_of(structure, "undirected", "symmetric", x.device, loops), x
-    for _ in range(steps):
-        y = shift(y).mul_(0.9).add_(x, alpha=0.1)
+def diffused(graph: Structure | Reach, x: Tensor, loops: bool = False, steps: int = 10) -> Tensor:
+    """Personalised PageRank of a signal ``[N, F]``, with a restart of 0.1 along edges in either direction.
+
+    Given a ``Reach``, only its nodes' rows.
+    """
+    reach = graph if isinstance(graph, Reach) else Reach(graph)
+    shift = shift_of(reach.structure, "undirected", "symmetric", x.device, loops)
+    assert shift.left is not None
+    shift, restart, y = replace(shift, left=0.9 * shift.left), 0.1 * x, reach.cut(x, None, steps)
+    for left in reversed(range(steps)):
+        y = shift.toward(reach, left)(y, reach.cut(restart, None, left))
     return y
 
 

@@ -164,10 +164,11 @@ def induced_subgraph(graph: DGLGraph, nodes: Tensor) -> DGLGraph:
 
 def edge_subgraph(graph: DGLGraph, edges: Tensor, nodes: Tensor) -> tuple[DGLGraph, Tensor]:
     """Of one graph, the subgraph of these edges, their ends and these nodes, with its ascending nodes."""
-    u, v = (end.long()[edges] for end in graph.edges())
+    u, v = (end.long() for end in graph.find_edges(edges.to(graph.idtype))) if len(edges) else (edges, edges)
     kept = torch.zeros(graph.num_nodes(), dtype=torch.bool)
     kept[nodes] = kept[u] = kept[v] = True
-    nodes, renumbered = kept.nonzero()[:, 0], kept.cumsum(0) - 1
+    nodes, renumbered = torch.from_numpy(np.flatnonzero(kept.numpy())), torch.empty(len(kept), dtype=torch.int32)
+    renumbered[nodes] = torch.arange(len(nodes), dtype=torch.int32)
     part = make_graph(renumbered[u], renumbered[v], len(nodes), keys=node_keys(graph)[nodes])
     return _carry_data(part, graph, nodes, edges), nodes
 

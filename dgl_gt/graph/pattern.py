@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dgl_gt.graph.build import check_weights, checked_ids, offsets_of, ranges
 from dgl_gt.graph.edges import StoredEdges
-from dgl_gt.graph.merge import merge_edges
+from dgl_gt.graph.merge import codes_of, merge_codes, seconds_of
 
 ALL = slice(None)
 
@@ -57,13 +57,18 @@ class Pattern:
             raise ValueError("sources, targets and weights must be flat tensors of one length.")
         if weights is not None:
             check_weights(weights := weights.detach().float().cpu())
-        rows, columns, largest = merge_edges(
-            target.numpy(), source.numpy(), None if weights is None else weights.numpy()
-        )
-        indptr = offsets_of(torch.from_numpy(np.bincount(rows, minlength=num_nodes)))
+        return cls.of_pairs([(target, source)], num_nodes, weights).with_edges(StoredEdges(source, target, "in"))
+
+    @classmethod
+    def of_pairs(
+        cls, parts: Sequence[tuple[Tensor, Tensor]], num_nodes: int, weights: Tensor | None, loops: bool = True
+    ) -> "Pattern":
+        """From parts of rows and columns that are known to be valid. Without ``loops`` it has no diagonal."""
+        codes = codes_of([(rows.numpy(), columns.numpy()) for rows, columns in parts])
+        codes, largest = merge_codes(codes, None if weights is None else weights.numpy(), loops)
+        indptr = torch.searchsorted(torch.from_numpy(codes), torch.arange(num_nodes + 1) << 32)
         weights = None if largest is None else torch.from_numpy(largest)
-        stored = StoredEdges(source, target, "in")
-        return cls(indptr, torch.from_numpy(columns).int(), num_nodes, weights).with_edges(stored)
+        return cls(indptr, torch.from_numpy(seconds_of(codes)), num_nodes, weights)
 
     def with_edges(self, stored: StoredEdges | None) -> "Pattern":
         """Let this pattern know the edges that it was derived from."""
@@ -134,18 +139,19 @@ class Pattern:
         return self._numbered
 
     @property
+    def known_transpose(self) -> "Pattern | None":
+        """``transposed``, if that costs nothing."""
+        self.check()
+        return self if self._symmetric else (self._origin and self._origin()) or self._transposed
+
+    @property
     def transposed(self) -> "Pattern":
         """The same pairs grouped by column. Computed once."""
-        self.check()
-        if self._symmetric:
-            return self
-        if self._origin is not None and (origin := self._origin()) is not None:
-            return origin
-        if self._transposed is None:
+        if (known := self.known_transpose) is None:
             with torch.inference_mode(False):  # what inference derives must also serve training
-                self._transposed = _transpose(self)
-            self._transposed._origin = weakref.ref(self)  # weak, so that dropping a graph frees both at once
-        return self._transposed
+                known = self._transposed = _transpose(self)
+            known._origin = weakref.ref(self)  # weak, so that dropping a graph frees both at once
+        return known
 
     def to(self, device: torch.device) -> "Pattern":
         """This pattern on a device, checked. The copy is made once."""
@@ -171,8 +177,8 @@ class Pattern:
 
     def take(self, rows: Tensor) -> "Pattern":
         """A copy of these rows, in the order given."""
-        degrees = self.degrees[rows]
-        pairs = ranges(self.indptr[rows], degrees)
+        starts = self.indptr[rows]
+        pairs = ranges(starts, degrees := self.indptr[rows + 1] - starts)
         cut: dict[str, Any] = {name: getattr(self, name)[pairs] for name in self._pair_fields()}
         return replace(self, indptr=offsets_of(degrees), _stored=None, **cut)
 

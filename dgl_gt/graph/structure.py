@@ -131,15 +131,13 @@ class Structure:
 
     def _build_adjacency(self, symmetric: bool, loops: bool) -> Pattern:
         u, v, weights = self._source, self._target, self._weights
-        if not (proper := u != v).all():
-            u, v, weights = u[proper], v[proper], None if weights is None else weights[proper]
+        if loops and weights is not None:  # a stored loop's weight does not count
+            weights = weights.masked_fill(u == v, 0)
         nodes = torch.arange(self.num_nodes if loops else 0)
         if weights is not None:
             weights = torch.cat([weights] * (1 + symmetric) + [torch.ones(len(nodes))])
-        sources, targets = ([u, v], [v, u]) if symmetric else ([u], [v])
-        return Pattern.from_edges(
-            torch.cat([*sources, nodes]), torch.cat([*targets, nodes]), self.num_nodes, weights
-        ).known_symmetric(symmetric)
+        parts = [(v, u), *[(u, v)] * symmetric, (nodes, nodes)]
+        return Pattern.of_pairs(parts, self.num_nodes, weights, loops).known_symmetric(symmetric)
 
     def neighborhood_sizes(self, flow: Flow, hops: int) -> Tensor:
         """The size of each row of ``(A + I)^hops``, without building it."""

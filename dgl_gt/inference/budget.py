@@ -43,9 +43,11 @@ def row_bytes(model: Network) -> int:
     return 4 * (8 * model.hidden + 3 * max(widths))
 
 
-def whole_bytes(model: Network, num_nodes: int) -> int:
+def whole_bytes(model: Network, num_nodes: int, spills: bool = False) -> int:
     """What must be held for all nodes at once: keys, values, the layer's input and the outputs."""
-    return 4 * num_nodes * max(model.whole_width, model.hidden + 2 * model.out_feats)
+    return (
+        4 * num_nodes * max(model.resident_width if spills else model.whole_width, model.hidden + 2 * model.out_feats)
+    )
 
 
 def check_feasible(
@@ -63,7 +65,8 @@ def check_feasible(
     if not isinstance(model, Network):
         return Blocks(block_rows or _MOST_ROWS[device.type])
     budget = available_bytes(device) if memory is None else parse_bytes(memory)
-    whole, row = whole_bytes(model, structure.num_nodes + len(structure.sizes)), row_bytes(model)
+    spills = memory is None and device.type == "cpu"
+    whole, row = whole_bytes(model, structure.num_nodes + len(structure.sizes), spills), row_bytes(model)
     whole += 4 * model.edge_width * structure.graph.num_edges()
     needed = whole + 2 * row * min(block_rows or _LEAST_ROWS, structure.num_nodes)
     if needed > budget:

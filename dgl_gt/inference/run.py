@@ -44,7 +44,7 @@ def infer(
         memory: the budget for activations, such as ``"4GB"``, on top of the graph and its features. By default,
             the free memory.
         block_rows: the rows of a block, by default as many as the budget and the cache allow.
-        on_rows: called with the size of each block that is done.
+        on_rows: called with the size of each block that a ``blockwise`` module has done.
     """
     model = getattr(model, "_orig_mod", model)  # compiled code would run all rows at once
     graph = structure_of(graph, None if callable(features) else features).graph

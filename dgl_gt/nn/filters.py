@@ -17,7 +17,7 @@ from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
 
 
 class GraphFilter(Layer):
-    """``y = b + sum_k S^k x W_k`` for ``k = 0..order`` (TAGCN: Du et al., 2017), by DGL message passing.
+    """``y = b + sum_k S^k x W_k`` for ``k = 0..order`` (TAGCN: Du et al., 2017).
 
     ``S`` is ``D_in^-1/2 A D_out^-1/2``, or another ``aggregation`` of ``ops.shift.check_aggregation``.
     With ``direction="both"`` the same sum over the transpose is added, with weights of its own.
@@ -81,14 +81,13 @@ class GraphFilter(Layer):
     def _weigh_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         """Horner's rule: ``S (x W_1 + S (x W_2 + ...))``. It keeps nothing but ``x`` for the backward pass."""
         weights = self.weight.unbind()
-        total: Any = None
+        total: Any = self.bias if self.loops else None
         for index, shift in enumerate(shifts):
             y, first = None, (not self.loops) + index * self.order
-            for weight in reversed(weights[first : first + self.order]):
-                y = linear(x, weight, add=y)
-                y = shift(y, overwrite=True)
-            total = y if total is None else total + y
-        return total + self.bias if self.loops else linear(x, weights[0], self.bias, total)
+            for power in reversed(range(self.order)):
+                y = shift(linear(x, weights[first + power], add=y), None if power else total)
+            total = y
+        return total if self.loops else linear(x, weights[0], self.bias, total)
 
 
 class GraphConv(GraphFilter):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.edges import EdgeInput, Edges, call_part, edge_feats_of
+from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
 from dgl_gt.nn.networks import Network
 
@@ -32,8 +33,11 @@ class HybridBlock(Layer):
 
     def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
-        y = call_part(self.local, structure, x, edge_features) + call_part(self.attention, structure, x, edge_features)
-        return self.merge(self.out(y := self.activate(y)), x)
+        mixed = call_part(self.attention, structure, x, edge_features)  # first, while no other large tensor is held
+        return by_rows(self._merged, mixed, call_part(self.local, structure, x, edge_features), x)
+
+    def _merged(self, mixed: Tensor, filtered: Tensor, x: Tensor) -> Tensor:
+        return self.merge(self.out(self.activate(filtered + mixed)), x)
 
 
 class HybridTransformer(Network):
@@ -54,10 +58,14 @@ class HybridTransformer(Network):
 
     @property
     def _node_width(self) -> int:
-        return 5 * self.hidden  # input, its filtered form, keys, values, output
+        return 5 * self.hidden  # input, attention's output, and the filter's three at most
+
+    @property
+    def resident_width(self) -> int:
+        return self.whole_width - 3 * self.hidden  # all but the keys and values is read and written in order
 
     def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
-        return self.activate(self.input(x)).to(x.dtype)
+        return by_rows(lambda rows: self.activate(self.input(rows)).to(x.dtype), x)
 
     def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
         for block in self.blocks:

@@ -45,6 +45,11 @@ class Network(Layer):
         return self._node_width + (self.edge_width + 2 * self.edge_hidden)  # tables have rows for self pairs too
 
     @property
+    def resident_width(self) -> int:
+        """Those of them that cannot spill to a file."""
+        return self.whole_width
+
+    @property
     def _node_width(self) -> int:
         return self.hidden
 

@@ -1,6 +1,7 @@
 """Each op in plain torch, for any device and float type. These define what the kernels compute."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,19 @@ def propagate(pattern: Pattern, x: Tensor) -> Tensor:
     if pattern.weights is not None:
         messages = messages * pattern.weights.to(x.dtype).view(-1, *[1] * (x.ndim - 1))
     return x.new_zeros(pattern.num_rows, *x.shape[1:]).index_add(0, target, messages)
+
+
+def by_row(x: Tensor, factors: Tensor | None) -> Tensor:
+    """Each row of ``x`` times its factor, if there are any."""
+    return x if factors is None else (x * factors.view(-1, *[1] * (x.ndim - 1))).to(x.dtype)
+
+
+def scaled(
+    product: Callable[[Tensor], Tensor], x: Tensor, left: Tensor | None, right: Tensor | None, add: Tensor | None
+) -> Tensor:
+    """``left * product(right * x) + add``."""
+    y = by_row(product(by_row(x, right)), left)
+    return y if add is None else (y + add).to(y.dtype)
 
 
 def _pair_rows(pattern: Pattern, table: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from dgl_gt.memory import in_file, must_spill
 from dgl_gt.ops import reference
 from dgl_gt.ops.cpu import linear as cpu_linear
 from dgl_gt.ops.cpu import rowwise as cpu_rowwise
@@ -34,6 +35,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | 
         ):
             y = cpu_linear.Linear.apply(_as_matrix(x), weight, bias, _as_matrix(add))
             return y if len(rows) == 1 else y.view(*rows, width)
+        if len(rows) == 1 and not torch.is_grad_enabled() and must_spill(x, len(x), width):
+            y = torch.mm(x, weight.T, out=in_file(x, len(x), width))
+            for term in (bias, add):
+                y = y if term is None else y.add_(term)
+            return y
     return reference.linear(x, weight, bias, add)
 
 
@@ -52,7 +58,7 @@ def rowwise(
     if (
         (norm is not None or dropout)
         and _on_cpu(x, add, *(norm or ()))
-        and cpu_rowwise.beats_torch(x.shape[:-1].numel(), x.shape[-1])
+        and cpu_rowwise.beats_torch(x.shape[:-1].numel(), x.shape[-1], norm is not None)
         and all(part.shape == x.shape[-1:] for part in norm or ())
         and (add is None or add.shape == x.shape)
     ):

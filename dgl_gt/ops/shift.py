@@ -9,8 +9,10 @@ from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.pattern import Pattern
+from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import Structure
-from dgl_gt.ops.propagate import propagate
+from dgl_gt.ops.propagate import scaled_product
+from dgl_gt.ops.reference import by_row
 
 _NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
 _POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None), "quarter": (-0.25, -0.25)}
@@ -28,30 +30,34 @@ def check_aggregation(aggregation: str) -> None:
     check_choice("aggregation", aggregation, [*_POWERS, "laplacian"])
 
 
-def _scaled(x: Tensor, factors: Tensor | None, overwrite: bool) -> Tensor:
-    if factors is None:
-        return x
-    factors = factors.view(-1, *[1] * (x.ndim - 1))
-    return x.mul_(factors) if overwrite and x.ndim == 2 else (x * factors).to(x.dtype)  # with more dimensions, a view
-
-
 @dataclass(frozen=True)
 class Shift:
-    """``S = diag(left) A diag(right) + diag(diagonal)``.
-
-    Scaling nodes instead of edges keeps propagation on DGL's fastest kernel.
-    """
+    """``S = diag(left) A diag(right) + diag(diagonal)``."""
 
     pattern: Pattern
     left: Tensor | None
     right: Tensor | None
     diagonal: Tensor | None = None
 
-    def __call__(self, x: Tensor, overwrite: bool = False) -> Tensor:
-        """``S x``. With ``overwrite``, ``x`` may be changed."""
-        y = propagate(self.pattern, _scaled(x, self.right, overwrite and self.diagonal is None))
-        y = _scaled(y, self.left, overwrite=True)
-        return y if self.diagonal is None else y.add_(_scaled(x, self.diagonal, overwrite))
+    def __call__(self, x: Tensor, add: Tensor | None = None) -> Tensor:
+        """``S x + add``."""
+        if self.diagonal is not None:
+            add = by_row(x, self.diagonal) if add is None else add + by_row(x, self.diagonal)
+        return scaled_product(self.pattern, x, self.left, self.right, add)
+
+    def toward(self, reach: Reach, hops: int) -> "Shift":
+        """The part that makes a matrix at ``hops`` from one at ``hops + 1``. It must have no diagonal."""
+        if (rows := reach.within(hops)) is None:
+            return self
+        pattern = self.pattern.take(rows)
+        if (columns := reach.within(hops + 1)) is not None:
+            indices = torch.searchsorted(columns, pattern.indices.long(), out_int32=True)
+            pattern = replace(pattern, indices=indices, num_cols=len(columns))
+        left, right = (
+            None if factors is None else reach.cut(factors, None, at)
+            for factors, at in ((self.left, hops), (self.right, hops + 1))
+        )
+        return Shift(pattern, left, right)
 
     @property
     def transposed(self) -> "Shift":
@@ -63,6 +69,8 @@ def _degree_power(pattern: Pattern, power: float | None, by_column: bool, device
         return None
     if pattern.weights is None and not by_column:
         degrees = pattern.degrees.double()
+    elif pattern.weights is None and (known := pattern.known_transpose) is not None:
+        degrees = known.degrees.double()
     else:
         ends = pattern.indices if by_column else pattern.edges()[1]
         weights = None if pattern.weights is None else pattern.weights.double()

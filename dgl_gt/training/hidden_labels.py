@@ -7,8 +7,8 @@ them only from their own columns would not do: a neighbour's column would hold t
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.dataset import Task, is_labelled, only_rows
-from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.inputs import Inputs, Streamed
 from dgl_gt.features.projection import Projection
 from dgl_gt.tasks import metrics
 
@@ -39,41 +39,58 @@ def hidden_sets(rows: Tensor, count: int, rng: np.random.Generator, times: Tenso
     return [each.sort().values for each in itertools.islice(itertools.chain.from_iterable(rounds), count)]
 
 
+class Part(NamedTuple):
+    """A step's graph, its ascending nodes, its edges' features, and the rows that its loss is taken on."""
+
+    graph: DGLGraph
+    nodes: Tensor
+    edges: Tensor | None
+    rows: Tensor
+
+
 class Steps:
-    """A step for each set of rows, made when it is first taken and shared by all models that train on them.
+    """Steps for each set of rows, made when the first is taken and shared by all models that train on them.
 
     Args:
         labels: of the whole graph, with none outside the training part.
-        graph_around: gives a step's graph, its ascending nodes and its edges' features, from its rows.
-        columns: gives the label columns from the visible rows, unless the models read no labels.
+        sets: rows that are hidden together, and the parts that their steps are taken on.
+        columns: gives some nodes' label columns from the visible rows, unless the models read no labels.
     """
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Inputs | Streamed,
         labels: Tensor,
-        sets: list[Tensor],
-        graph_around: Callable[[Tensor], tuple[DGLGraph, Tensor, Tensor | None]],
-        columns: Callable[[Tensor], Tensor] | None,
+        sets: Sequence[tuple[Tensor, Sequence[Part]]],
+        columns: Callable[[Tensor, Tensor], Tensor] | None,
     ) -> None:
         @functools.cache
-        def step(index: int) -> Step:
-            graph, nodes, edges = graph_around(rows := sets[index])
-            known = None if columns is None else columns(is_labelled(labels).index_fill(0, rows, False))
-            targets = only_rows(labels, rows)[nodes].to(inputs.dense.device)
-            return graph, inputs._replace(known=known).take(nodes, edges), None, targets
+        def steps(index: int) -> list[Step]:
+            (hidden, parts), found = sets[index], list[Step]()
+            if columns is not None:
+                among = torch.cat([part.nodes for part in parts]).unique() if parts[1:] else parts[0].nodes
+                known = columns(is_labelled(labels).index_fill(0, hidden, False), among)
+            for graph, nodes, edges, rows in parts:
+                own = inputs.take(nodes, edges)
+                if columns is not None:
+                    own = own._replace(known=known[torch.searchsorted(among, nodes)] if parts[1:] else known)
+                targets = only_rows(labels[nodes], torch.searchsorted(nodes, rows))
+                found.append((graph, own, None, targets.to(own.dense.device)))
+            return found
 
-        self.step, self.count = step, len(sets)
+        self.steps, self.count = steps, len(sets)
 
     def epochs(self) -> Iterator[list[Step]]:
-        """Epochs of one step without end, from a start that torch's global generator draws."""
-        return (
-            [self.step(index % self.count)] for index in itertools.count(FOLDS * int(torch.randint(self.count, ())))
-        )
+        """Epochs of one step without end. The sets take turns, from one that torch's global generator draws."""
+        return map(self._epoch, itertools.count(FOLDS * int(torch.randint(self.count, ()))))
+
+    def _epoch(self, turn: int) -> list[Step]:
+        steps = self.steps(turn % self.count)
+        return [steps[turn // self.count % len(steps)]]
 
     def fit_vote(self, projection: Projection, task: Task, offset: Tensor | int) -> Tensor:
-        """The weights of the votes alone, by L-BFGS on the first steps' rows. ``offset`` joins the outputs."""
-        steps = [self.step(index) for index in range(min(2 * FOLDS, self.count))]
+        """The weights of the votes alone, by L-BFGS on the first sets' rows. ``offset`` joins the outputs."""
+        steps = [step for index in range(min(2 * FOLDS, self.count)) for step in self.steps(index)]
         known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, _, labels in steps])  # type: ignore[index]
         targets = torch.cat([labels[is_labelled(labels)] for *_, labels in steps])
         linear, known = copy.deepcopy(projection).double(), known.double()  # so that the line search converges

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt import Dataset
+from dgl_gt.data.blocks import RowBlocks, is_large
 from dgl_gt.features.edges import EdgeColumns, beside
-from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.inputs import Inputs, Streamed
 from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
@@ -22,34 +23,50 @@ _FIT_ROWS, _RANKED_ROWS = 2**16, 2**13
 
 
 def fit_inputs(
-    data: Dataset, settings: Settings, nodes: Tensor, sample: Tensor, encoded: bool, components: int = 16
-) -> tuple[Fitted, Inputs]:
+    data: Dataset,
+    settings: Settings,
+    nodes: Tensor,
+    sample: Tensor,
+    encoded: bool,
+    components: int = 16,
+    needed: Tensor | None = None,
+) -> tuple[Fitted, Inputs | Streamed]:
     """Fit on these nodes, with torch's global generator. Also returns the inputs of the whole graph.
 
     Args:
         sample: the nodes that the context is standardised on.
         encoded: the features come from tables, and are standardised already.
         components: the dense columns that stand for sparse features.
+        needed: the only nodes whose inputs training reads. Of a large graph, no others are held.
     """
     x, sparse, sparse_rows, edge_inputs = data.features, None, None, None
     if settings.input_width:  # under ``full`` every node's features may be read, and labels may be few
         nodes = sample = torch.randperm(len(x))[:_FIT_ROWS]
-        if is_sparse(x):
-            sparse_rows, x = (sparse := SparseColumns.fitted(x, nodes, components))(x)
+    rows = None if isinstance(x, Tensor) else x.index_select(0, nodes).to_dense()
+    if settings.input_width and is_sparse(x if rows is None else rows):
+        x, rows = x if rows is None else x.to_dense(), None
+        sparse_rows, x = (sparse := SparseColumns.fitted(x, nodes, components))(x)
+    rows = x.index_select(0, nodes).to_dense() if rows is None else rows
     if (edges := _fitted_edges(data, settings, nodes)) is not None:
         edge_inputs, summaries = edges(data.graph, data.edge_features, data.edge_times)
         edges.summary_scaler.fit(summaries[nodes])
-        x = beside(x, edges.summary_scaler(summaries))
+        x, rows = beside(x, summaries := edges.summary_scaler(summaries)), beside(rows, summaries[nodes])
     context = {
         "directed": data.directed,
         "hops": settings.context_hops,
         "feature_hops": 0 if data.featureless and x.shape[1] == 1 else settings.context_feature_hops,
         "components": settings.context_components,
     }
-    ranks = Ranks.fitted(x[nodes[:_RANKED_ROWS]]) if settings.input_width else None
+    ranks = Ranks.fitted(rows[:_RANKED_ROWS]) if settings.input_width else None
     preprocess = Preprocessor(x.shape[1], context if settings.context else None, ranks)
-    x = preprocess.fit(data.graph, x, nodes, sample, scale=bool(sparse or not encoded))
-    return Fitted(preprocess, Scaler(data.num_classes), sparse, edges, None), Inputs(x, sparse_rows, None, edge_inputs)
+    if sparse or not encoded:
+        preprocess.scaler.fit(rows)
+    fitted, blocks = Fitted(preprocess, Scaler(data.num_classes), sparse, edges, None), RowBlocks.of(x)
+    kept = None if needed is None or not is_large(len(x), preprocess.width) else torch.cat([needed, sample]).unique()
+    if kept is None or len(kept) == len(x):
+        return fitted, Inputs(preprocess.fit(data.graph, blocks, rows, sample), sparse_rows, None, edge_inputs)
+    held = kept, preprocess.fit(data.graph, blocks, rows, sample, kept)
+    return fitted, Streamed(preprocess, data.graph, blocks, sparse_rows, edge_inputs, held)
 
 
 def _fitted_edges(data: Dataset, settings: Settings, nodes: Tensor) -> EdgeColumns | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
+import torch
 from torch import Tensor
 
 from dgl_gt import Dataset, Split
@@ -66,36 +67,35 @@ def _own_test_part(run: dict[str, Any], data: Dataset) -> Tensor | None:
     return None
 
 
-def parts_of_rows(run: dict[str, Any], data: Dataset) -> pl.Series:
-    """Each row's part in the run's split, or null. Of changed data, only ``train/val`` is known."""
-    seen, parts = Seen(**run["seen"]), pl.repeat(None, len(data.labels), dtype=pl.String, eager=True)
-    split = seen.split(data)
-    if _is_runs_graph(run, data, split, seen.shares_edges_with(data)):
-        for name, rows in (
-            {"train/val": (~seen.unseen(data)).nonzero()[:, 0]} if split is None else vars(split)
-        ).items():
-            parts.scatter(rows.numpy(), name)
-    return parts
+def parts_of_rows(run: dict[str, Any], data: Dataset, rows: Tensor) -> pl.Series:
+    """These rows' parts in the run's split, or null. Of changed data, only ``train/val`` is known."""
+    seen, codes = Seen(**run["seen"]), torch.zeros(len(data.labels), dtype=torch.int8)
+    split, parts = seen.split(data), dict[str, Tensor]()
+    if _is_runs_graph(run, data, seen, split):
+        parts = {"train/val": ~seen.unseen(data)} if split is None else vars(split)
+    for code, own in enumerate(parts.values(), 1):
+        codes[own] = code
+    return pl.Series([None, *parts], dtype=pl.String).gather(codes[rows].numpy())
 
 
 def training_labels(run: dict[str, Any], data: Dataset) -> Tensor | None:
     """The labels that a score may read: those of the run's training part, if this is the run's graph."""
     seen = Seen(**run["seen"])
-    if _is_runs_graph(run, data, seen.split(data), seen.shares_edges_with(data)):
+    if _is_runs_graph(run, data, seen, seen.split(data)):
         return only_rows(data.labels, seen.training_rows(data))
     return None
 
 
-def _is_runs_graph(run: dict[str, Any], data: Dataset, split: Split | None, same_edges: bool) -> bool:
+def _is_runs_graph(run: dict[str, Any], data: Dataset, seen: Seen, split: Split | None) -> bool:
     """Whether equal keys mean the same rows."""
     has_ids = not task_of(data).one_graph or "key" in data.graph.ndata
-    return same_edges or (data.name == run["dataset"] and (has_ids or split is not None))
+    return (data.name == run["dataset"] and (has_ids or split is not None)) or seen.shares_edges_with(data)
 
 
 def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
     seen, labelled = Seen(**run["seen"]), data.labelled
     split, same_edges = seen.split(data), seen.shares_edges_with(data)
-    if not _is_runs_graph(run, data, split, same_edges):
+    if not _is_runs_graph(run, data, seen, split):
         note = "This is not the run's graph, going by its edges, so every labelled row is scored."
         if data.name == run["dataset"]:
             note += ' If these are the same nodes in a new order, give them ids in ndata["key"], in training too.'

@@ -1,6 +1,7 @@
 """A model together with everything that was fitted around it."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
+from dgl_gt.data.blocks import RowBlocks
 from dgl_gt.data.dataset import is_labelled
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.features.edges import EdgeColumns, beside
-from dgl_gt.features.inputs import Inputs, Raw, optional
+from dgl_gt.features.inputs import Inputs, Raw, Streamed, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.projection import Kind, Member, Projection
@@ -22,9 +24,11 @@ from dgl_gt.features.scaling import Scaler
 from dgl_gt.features.sparse import SparseColumns
 from dgl_gt.graph.foreign import as_dgl
 from dgl_gt.graph.structure import structure_of
-from dgl_gt.inference import Outputs, infer
-from dgl_gt.inference.ensemble import RunNetwork, has_enough, run_members
+from dgl_gt.inference import Outputs
+from dgl_gt.inference.ensemble import RunNetwork, has_enough, in_blocks_with, run_members, run_networks
+from dgl_gt.inference.meter import Meter
 from dgl_gt.inference.mode import evaluating
+from dgl_gt.inference.scope import Scope
 from dgl_gt.summary import degree_summary
 from dgl_gt.tasks import task_of
 from dgl_gt_datasets import TableEncoding, tables
@@ -121,12 +125,15 @@ class Pipeline(nn.Module):
             return TableEncoding.from_json(trained.tables)
         return TableEncoding((), trained.task, trained.metric, names, names, {}) if trained.featureless else None
 
-    def encode(self, source: Source, *, labels: bool = True) -> tuple[Dataset, list[str]]:
-        """The data with the features that it takes and, with ``labels``, its classes; and notes on what differs."""
+    def encode(self, source: Source, *, labels: bool = True, streamed: bool = False) -> tuple[Dataset, list[str]]:
+        """The data with the features that it takes and, with ``labels``, its classes; and notes on what differs.
+
+        With ``streamed``, the features of a large table stay in it, as ``RowBlocks``.
+        """
         trained = self.description
         if (level := skeleton_of(source).level) != trained.level:
             raise ValueError(f"the model predicts for each {trained.level}, but this data has a row for each {level}.")
-        data, notes = source.encode(self.encoding, labels=labels)
+        data, notes = source.encode(self.encoding, labels=labels, streamed=streamed)
         if trained.featureless:
             data = replace(data, features=torch.ones(data.graph.num_nodes(), 1))
         elif trained.tables is not None and trained.tables["columns"] and data.name != trained.run["dataset"]:
@@ -157,33 +164,34 @@ class Pipeline(nn.Module):
         """The arguments are in the form of a ``Dataset``'s. Those that it was trained without are ignored."""
         graph = as_dgl(graph, len(features))
 
-        def run(network: nn.Module, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
+        def run(network: nn.Module, graph: DGLGraph, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
             return Outputs(network(graph, x(), *optional(edges)), None)
 
-        return self._run(
-            graph, lambda: self.inputs(graph, Raw(features, edge_features, edge_times)), labels, run
-        ).outputs
+        raw = Raw(features, edge_features, edge_times)
+        return self._run(graph, lambda: self.inputs(graph, raw), labels, run).outputs
 
     def decisions(self, outputs: Tensor) -> Tensor:
         """What predictions are read from: the outputs, less the classes' prior if it has ``class_weights``."""
         return outputs if self.description.task == "regression" else outputs - self.targets.mean.to(outputs)
 
-    def inputs(self, graph: DGLGraph, raw: Dataset | Raw | Callable[[], Dataset]) -> Inputs:
-        """What its networks, or their projections, read. Features that come from a function are freed early."""
-        raw = raw() if callable(raw) else raw
+    def inputs(self, graph: DGLGraph, raw: Dataset | Raw) -> Inputs:
+        """What its networks, or their projections, read."""
+        return self.streamed(graph, raw).whole()
+
+    def streamed(self, graph: DGLGraph, raw: Dataset | Raw) -> Streamed:
+        """The same before its dense columns are made."""
         x, sparse, edges = raw.features, None, None
         if x.ndim != 2 or x.shape[1] != self.description.in_feats:
             raise ValueError(
                 f"the model was trained on {self.description.in_feats} features a node, but these are {list(x.shape)}."
             )
         if self.sparse is not None:
-            sparse, x = self.sparse(x)
+            sparse, x = self.sparse(x if isinstance(x, Tensor) else x.to_dense())
         if self.edges is not None:
             edges, summaries = self.edges(graph, raw.edge_features, raw.edge_times)
             x = beside(x, summaries)
-        del raw
-        x = self.preprocess.widen(x)
-        return Inputs(self.preprocess.complete(graph, x), sparse, None, edges if self.description.reads_edges else None)
+        edges = edges if self.description.reads_edges else None
+        return Streamed(self.preprocess, graph, RowBlocks.of(x), sparse, edges)
 
     def infer(
         self,
@@ -197,68 +205,82 @@ class Pipeline(nn.Module):
     ) -> Outputs:
         """The forward pass in blocks, with the options of ``dgl_gt.inference.infer``."""
         graph, raw = as_dgl(graph, len(features)), Raw(features, edge_features, edge_times)
-        return self.infer_prepared(graph, lambda: self.inputs(graph, raw), labels, **options)
+        return self.infer_prepared(graph, lambda: self.streamed(graph, raw), labels, **options)
 
     def report(self, data: Dataset, known: Tensor | None = None, **options: Any) -> dict[str, Any]:
         """Its scores on the labelled rows of encoded data, given ``known`` labels. ``options`` are ``infer``'s."""
-        found = self.infer_prepared(data.graph, lambda: self.inputs(data.graph, data), known, data.labelled, **options)
+        inputs = functools.partial(self.streamed, data.graph, data)
+        found = self.infer_prepared(data.graph, inputs, known, data.labelled, **options)
         return task_of(data).report(self.decisions(found.outputs))
 
     def infer_prepared(
         self,
         graph: DGLGraph,
-        inputs: Callable[[], Inputs],
+        inputs: Callable[[], Inputs | Streamed],
         labels: Tensor | None = None,
         wanted: Tensor | None = None,
+        on_progress: Callable[[float], None] | None = None,
         **options: Any,
     ) -> Outputs:
-        """``infer`` on what ``inputs`` gives. With ``wanted``, boolean ``[N]``, only those rows' outputs hold."""
+        """``infer`` on what ``inputs`` gives.
+
+        Args:
+            wanted: boolean ``[N]``. Only those rows' outputs hold, and only what they read is computed.
+            on_progress: called with the share of the work that is done.
+        """
+        meter = Meter(on_progress)
+        run = in_blocks_with({"on_rows": meter.on_rows} | options)
         with evaluating(self), torch.no_grad():
-            result = self._run(graph, inputs, labels, lambda network, *x: infer(network, graph, *x, **options), wanted)
+            result = self._run(graph, inputs, labels, run, wanted, meter)
         return result._replace(outputs=result.outputs.cpu())
 
     def network_inputs(self, data: Dataset, labels: Tensor | None) -> tuple[nn.Module, Tensor, Tensor | None]:
         """The first network that predicts for the unlabelled rows of encoded data, and its last two arguments."""
-        calls: list[tuple[nn.Module, Tensor, Tensor | None]] = []
-
-        def note(network: nn.Module, x: Callable[[], Tensor], edges: Tensor | None) -> Outputs:
-            is_own = any(network is each.network for each in self.members if each.kind == "own")
-            if not (calls or is_own) and (self.projections or network is self.model):
-                calls.append((network, x(), edges))
-            return Outputs(torch.zeros(len(data.labels), self.description.num_classes), None)
-
+        inputs, structure = self.inputs(data.graph, data), structure_of(data.graph)
+        if not self.projections:
+            return self.model, inputs.dense, inputs.edges
+        kind, labels = self._kind(data.graph, labels)
         with evaluating(self), torch.no_grad():
-            wanted = None if labels is None else ~is_labelled(labels)
-            self._run(data.graph, lambda: self.inputs(data.graph, data), labels, note, wanted)
-        return calls[0]
+            if self.known is not None and labels is not None:
+                kernels = self.known.kernels(structure, inputs)
+                inputs = inputs._replace(known=self.known(structure, kernels, labels, is_labelled(labels)))
+            member = self.of_kind(kind)[0]
+            return member.network, member.projection(inputs), inputs.edges
+
+    def of_kind(self, kind: Kind) -> list[Member]:
+        return [each for each in self.members if each.kind == kind]
+
+    def _kind(self, graph: DGLGraph, labels: Tensor | None) -> tuple[Kind, Tensor | None]:
+        """The members that predict given these labels, and the labels that they read."""
+        labels = None if labels is None or self.known is None else self._scaled(graph, labels)
+        kind: Kind = "labels" if has_enough(self.known, labels) else "graph"
+        if kind not in self.kinds:
+            raise ValueError(
+                "this model's training was interrupted before it had a member for graphs with few or no labels. "
+                "Give it the known labels, or train it to the end."
+            )
+        return kind, labels if kind == "labels" else None
 
     def _run(
         self,
         graph: DGLGraph,
-        inputs: Callable[[], Inputs],
+        inputs: Callable[[], Inputs | Streamed],
         labels: Tensor | None,
         run: RunNetwork,
         wanted: Tensor | None = None,
+        meter: Meter | None = None,
     ) -> Outputs:
         if not self.projections:
-            held = [inputs()]  # the network takes the only reference, so that it can free them
-            others = [run(each, lambda: held[0].dense, held[0].edges).outputs for each in self.others]
-            result = run(self.model, lambda: held.pop().dense, held[0].edges)
-            result = result._replace(outputs=torch.stack([result.outputs, *others]).mean(0)) if others else result
+            scope = Scope.of(graph, networks := [self.model, *self.others], wanted)
+            result = run_networks(networks, scope, inputs, self.preprocess.width, run, meter or Meter())
         else:
-            labels = None if labels is None or self.known is None else self._scaled(graph, labels)
-            kind: Kind = "labels" if has_enough(self.known, labels) else "graph"
-            if kind not in self.kinds:
-                raise ValueError(
-                    "this model's training was interrupted before it had a member for graphs with few or no labels. "
-                    "Give it the known labels, or train it to the end."
-                )
-            members = [each for each in self.members if each.kind == kind]
-            known, labels = (self.known, labels) if kind == "labels" else (None, None)
-            blend = (self.members[self.kinds.index("own")], share) if (share := self.blends.get(kind)) else None
-            options: dict[str, Any] = {"smooth": kind in self.smoothed, "blend": blend, "wanted": wanted}
-            result = run_members(members, known, structure_of(graph), inputs, labels, run, **options)
-        return result._replace(outputs=self.targets.invert(result.outputs.to(device_of(self))))
+            kind, labels = self._kind(graph, labels)
+            members, smooth = self.of_kind(kind), kind in self.smoothed
+            scope = Scope.of(graph, [each.network for each in members], None if smooth else wanted)
+            blend = (self.of_kind("own")[0], share) if (share := self.blends.get(kind)) else None
+            options: dict[str, Any] = {"smooth": smooth, "blend": blend, "wanted": wanted, "meter": meter}
+            result = run_members(members, None if labels is None else self.known, scope, inputs, labels, run, **options)
+        return scope.spread(result._replace(outputs=self.targets.invert(result.outputs.to(device_of(self)))))
 
     def _scaled(self, graph: DGLGraph, labels: Tensor) -> Tensor:
         """Labels on the host and in the units of training, once it is clear that they are the task's."""

@@ -1,6 +1,5 @@
 """Applying a saved pipeline to any graph."""
 
-import functools
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +9,12 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from dgl_gt import Dataset
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.devices import resolve_device
+from dgl_gt.data.blocks import RowBlocks
 from dgl_gt.data.dataset import Metric, is_labelled
 from dgl_gt.data.source import Source, skeleton_of
+from dgl_gt.features.inputs import Streamed
 from dgl_gt.inference import Outputs, check_feasible
 from dgl_gt.inference.ensemble import has_enough
 from dgl_gt.tasks import task_of
@@ -68,7 +68,7 @@ def evaluate(
     """
     check_choice("part", part, PARTS)
     pipeline = opened(saved, data, device, options)
-    scored, notes = pipeline.encode(data)
+    scored, notes = pipeline.encode(data, streamed=True)
     if metric is not None:
         check_choice(f"{task_of(scored).name} metric", metric, task_of(scored).metrics)
         scored = replace(scored, metric=metric)
@@ -86,7 +86,7 @@ def evaluate(
         scored, known = Protocol(scored, Settings(**run["settings"])).tested(scored, known=known, rows=rows)
     if not (report := pipeline.report(scored, known, **options))["labelled"]:
         raise ValueError("none of the links to be forecast joins two nodes that were there before them.")
-    return {**report, "part": part, "notes": notes + remarks}
+    return {**report, "part": part, "notes": notes + RowBlocks.of(scored.features).notes + remarks}
 
 
 def predict(
@@ -142,7 +142,7 @@ def _predict_rows(
     pipeline: Pipeline, data: Source, rows: Tensor, progress: bool, options: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The output's columns, and notes."""
-    run, graph, notes, done = pipeline.description.run, data.skeleton.graph, [], 0
+    run, graph, notes = pipeline.description.run, data.skeleton.graph, []
     places = torch.full((len(data.skeleton.labels),), -1)
     places[data.table_order] = torch.arange(len(data.table_order))
     known: dict[str, pl.Series] = {}
@@ -151,25 +151,23 @@ def _predict_rows(
     labels = None if pipeline.known is None else pipeline.usable_labels(data)
     notes += _label_notes(pipeline, labels)
 
-    def features() -> Dataset:
-        update(0, "preparing features")
-        encoded, found = pipeline.encode(data, labels=False)
+    late = list[str]()
+
+    def inputs() -> Streamed:
+        nonlocal late
+        encoded, found = pipeline.encode(data, labels=False, streamed=True)
         notes.extend(found)
+        late = RowBlocks.of(encoded.features).notes
         if "seen" in run:  # a checkpoint of the first release has no split to give, and keeps its columns
-            known["split"] = parts_of_rows(run, encoded).gather(rows.numpy())
-        return encoded
+            known["split"] = parts_of_rows(run, encoded, rows)
+        return pipeline.streamed(graph, encoded)
 
-    def on_rows(count: int) -> None:
-        nonlocal done
-        done += count
-        step, within = divmod(done, max(1, graph.num_nodes()))
-        update(within, f"pass {step + 1} over the nodes")
-
-    with progress_bar("predicting", graph.num_nodes(), progress) as update:
+    with progress_bar("predicting", 100, progress, percent=True) as update:
         wanted = torch.zeros(len(places), dtype=torch.bool).index_fill(0, rows, True)
-        inputs = functools.partial(pipeline.inputs, graph, features)
-        result = pipeline.infer_prepared(graph, inputs, labels, wanted, on_rows=on_rows, **options)
-        update(graph.num_nodes(), "")
+        result = pipeline.infer_prepared(
+            graph, inputs, labels, wanted, lambda share: update(100 * share, ""), **options
+        )
+    notes += late
     if known:
         known |= {name: each.gather(places[rows].numpy()) for name, each in _label_columns(pipeline, data).items()}
     return prediction_columns(pipeline, data, result, rows) | known, notes

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt._runtime.jit import clock
 from dgl_gt.data.source import Source
+from dgl_gt.features.inputs import Streamed
 from dgl_gt.summary import class_counts
 from dgl_gt.tasks.metrics import prior_logits
 from zoo.runs.course import Course
@@ -16,6 +19,7 @@ from zoo.runs.members import Members, Stage, projection_parts
 from zoo.runs.pipeline import Pipeline
 from zoo.runs.protocols import Protocol
 from zoo.runs.record import describe, new_run
+from zoo.runs.steps import plan_steps
 
 
 def prepare(source: Source, model: str, options: dict[str, Any], protocol: Protocol) -> Course:
@@ -27,14 +31,19 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
             raise ValueError(f"no {view.data.level} of the {name} has a label. Use a larger fraction, or more labels.")
     nodes = past.fitting_nodes(sample)
     encoding = source.fit(*past.origin(nodes))
-    data, notes = source.encode(encoding)[0], [*source.notes, *(encoding.notes if encoding else ())]
+    data = source.encode(encoding, streamed=bool(settings.input_width))[0]
+    notes = [*source.notes, *(encoding.notes if encoding else ())]
     if data.level == "link":
         return LinkCourse.prepared(data, encoding, notes, model, options, protocol, sample, validated)
 
     start, early, trained = clock(), past.seen(data), past.training(sample)
-    fitted, inputs = fit_inputs(early, settings, nodes, sample.nodes, encoded=bool(encoding))
+    plans, needed = plan_steps(past, trained) if settings.input_width else {}, None
+    if plans and settings.train_graph != "whole":
+        graphs = {each for plan in plans.values() for _, steps in plan for each in steps}
+        needed = torch.cat([each.nodes for each in (*graphs, *[validated] * (present is past))])
+    fitted, inputs = fit_inputs(early, settings, nodes, sample.nodes, encoded=bool(encoding), needed=needed)
     network, seconds = build_network(model, options, settings, fitted, data.num_classes), clock() - start
-    before = Stage.of(past, inputs if getattr(network, "edge_feats", 0) else inputs._replace(edges=None))
+    before = Stage.of(past, inputs if getattr(network, "edge_feats", 0) else inputs.without_edges())
     training = trained.cut(before.data)
     if settings.class_weights:
         fitted.targets.mean.copy_(prior_logits(training))
@@ -48,13 +57,16 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
 
     later = present.seen(data)
     notes += _note_on_time(data, early, later)
-    after = before if present is past else Stage.of(present, pipeline.inputs(later.graph, later))
+    after = before
+    if present is not past:
+        shown = pipeline.streamed(later.graph, later)
+        after = Stage.of(present, shown.holding(validated.nodes) if isinstance(inputs, Streamed) else shown.whole())
     validation = validated.cut(after.data)
     notes += _missing_classes(data, "training sample", training) + _missing_classes(data, "validation part", validation)
     run = new_run(pipeline.to(resolve_device(settings.device)), data, protocol, training, notes, seconds)
     if projection is None:
         return Course(run, training, validation)
-    return Members(run, training, validation, before, trained, after, validated)
+    return Members(run, training, validation, before, trained, after, validated, plans)
 
 
 def _missing_classes(data: Dataset, where: str, part: Dataset) -> list[str]:

@@ -17,26 +17,32 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int | None, show: bool) -> Iterator[Callable[[int, str], None]]:
-    """Yield a function that takes the amount done and a short status."""
+def progress_bar(
+    title: str, total: int | None, show: bool, percent: bool = False
+) -> Iterator[Callable[[float, str], None]]:
+    """Yield a function that takes the amount done and a short status. With ``percent`` it shows the time left."""
     if not show:
         yield lambda done, status: None
         return
+    from rich import progress
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     if (console := Console(stderr=True)).is_jupyter:  # where rich needs ipywidgets, and tqdm writes plain text
         from tqdm import tqdm
 
         with tqdm(desc=title, total=total, mininterval=0.25, miniters=0) as line:
 
-            def update(done: int, status: str) -> None:
+            def update(done: float, status: str) -> None:
                 line.set_postfix_str(status, refresh=False)
-                line.update(done - line.n)
+                line.update(round(done) - line.n)
 
             yield update
         return
-    columns = BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(title, *columns, console=console, refresh_per_second=4) as bar:
+    amount = (
+        [progress.TaskProgressColumn(), progress.TimeRemainingColumn()] if percent else [progress.MofNCompleteColumn()]
+    )
+    status = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(24), *amount, progress.TimeElapsedColumn(), status
+    with progress.Progress(title, *columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, status: bar.update(task, completed=done, description=status)

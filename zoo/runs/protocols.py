@@ -7,6 +7,7 @@ Under both, a part sees nothing that came after its last row, and no link of a l
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -18,14 +19,14 @@ from dgl_gt.data.strata import generator
 from dgl_gt.graph.build import edge_subgraph
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.ops import propagate
-from dgl_gt.sampling import sample_nodes, with_neighbors
+from dgl_gt.sampling import EdgesAt, sample_nodes, with_neighbors
 from dgl_gt.splits import make_split
 from dgl_gt.tasks import task_of
 from zoo.runs.defaults import is_cheap
 from zoo.runs.settings import Settings
 
 _NEIGHBORS = 20_000  # unlabelled ones that may join a sample, or as many as it has nodes
-_VALIDATED_ROWS = 20_000
+_VALIDATED_ROWS = 10_000
 FANOUT, VALIDATED_FANOUT = 3, 32  # the edges a node, and a direction, that a graph of neighbours keeps
 
 
@@ -149,10 +150,10 @@ class Protocol:
         free = self._unlabelled_outside(self.split.train, self.split.val, self.split.test)
         return Selection(torch.cat([sample.nodes, self._neighbors(sample, free)]).sort().values, sample.rows)
 
-    def around(self, rows: Tensor, fanout: int = FANOUT) -> Selection:
+    def around(self, rows: Tensor, fanout: int = FANOUT, among: Sequence[EdgesAt] | None = None) -> Selection:
         """These rows with a few of their edges each, which the rows and the seed decide."""
         rng = generator(self.settings.seed + int(rows.sum()), "fanout")
-        graph, nodes = with_neighbors(self.data, rows, fanout, rng)
+        graph, nodes = with_neighbors(self.data, rows, fanout, rng, among)
         return Selection(nodes, rows, graph)
 
     def known_labels(self, data: Dataset) -> Tensor:

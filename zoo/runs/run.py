@@ -1,7 +1,8 @@
 """A trained pipeline together with its data and figures."""
 
+import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +31,13 @@ class Run:
     """A trained pipeline, with the figures that ``metrics.json`` holds.
 
     Attributes:
+        encoded: its data, whose features may be ``RowBlocks``.
         outputs: on one undated graph under ``full``, those of the rows outside the training part.
     """
 
     pipeline: Pipeline
     metrics: dict[str, Any]
-    data: Dataset
+    encoded: Dataset
     protocol: Protocol
     outputs: Tensor | None = None
 
@@ -48,6 +50,12 @@ class Run:
             f"{found['best_epoch']} of {found['epochs']}, in {found['train_seconds']:.1f} s"
         )
 
+    @functools.cached_property
+    def data(self) -> Dataset:
+        """Its data, with the features in memory."""
+        x = self.encoded.features
+        return self.encoded if isinstance(x, Tensor) else replace(self.encoded, features=x.to_dense())
+
     def plot(self) -> "Figure":
         """The learning curves."""
         from zoo.runs.curves import learning_curves
@@ -58,14 +66,14 @@ class Run:
     def restore(cls, source: Source, saved: Saved, metrics: dict[str, Any], device: str = "cpu") -> "Run":
         """The run that trained a saved pipeline on this very data, with a split that its settings name."""
         pipeline = load_pipeline(saved).to(resolve_device(device))
-        data = source.encode(pipeline.encoding)[0]
+        data = source.encode(pipeline.encoding, streamed=True)[0]
         return cls(pipeline, metrics, data, Protocol(data, Settings(**pipeline.description.run["settings"])))
 
     def score(self, test_fraction: float = 1.0) -> dict[str, Any]:
         """The score on the test graph at this fraction, with that graph's size and degrees under ``"graph"``."""
         protocol, settings = self.protocol, self.protocol.settings
-        known = protocol.known_labels(self.data) if settings.known_labels else None
-        part, known = protocol.tested(self.data, test_fraction, known)
+        known = protocol.known_labels(self.encoded) if settings.known_labels else None
+        part, known = protocol.tested(self.encoded, test_fraction, known)
         report = self.pipeline.report(part, known, precision=settings.precision, max_hours=settings.max_hours)
         return {**report, "graph": degree_summary(part.graph)}
 
@@ -76,7 +84,9 @@ class Run:
             if self.outputs is None:
                 result = self.score()
             else:
-                result = task_of(self.protocol.tested(self.data)[0]).report(self.pipeline.decisions(self.outputs))
+                result = task_of(self.protocol.tested(self.protocol.data)[0]).report(
+                    self.pipeline.decisions(self.outputs)
+                )
             self.metrics["eval_seconds"] += clock() - start
             self.metrics |= {"test": result["score"], **{key: result[key] for key in _REPORTED if key in result}}
         self.metrics["status"] = "finished"

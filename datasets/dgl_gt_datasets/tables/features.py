@@ -1,7 +1,7 @@
 """A table's columns to a feature matrix, a block of rows at a time, so that the matrix is the only large thing held."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -101,45 +101,62 @@ class Matrix:
         return sparse_features(scipy.sparse.coo_array((values, (rows, columns)), self.shape))
 
 
-def encode_columns(
-    table: Table,
-    roles: Roles,
-    columns: Sequence[ColumnEncoding],
-    out: Matrix,
-    start: int,
-    positions: np.ndarray,
-    whose: Callable[[int], str],
-) -> list[str]:
-    """Write table row ``r`` into row ``positions[r]`` of ``out``, from its column ``start`` on, and return notes.
+class Columns:
+    """Encodes some columns of one table, block after block. ``whose`` says what a row is, for messages."""
 
-    ``whose`` says what a row of ``out`` is, for messages.
-    """
-    if absent := list(dict.fromkeys(column.name for column in columns if not table.find(column.name))):
-        raise ValueError(
-            f"{table.where} lacks {count(len(absent), 'column')} that the model was trained on: {listing(absent)}. "
-            "Add them under those names; their cells may be empty."
-        )
-    encoders = [_Encoder(column, table, whose) for column in columns]
-    for are_bags, run in itertools.groupby(encoders, lambda encoder: encoder.column.kind in ("words", "tags")):
-        group, done = list(run), 0
-        bounds = np.cumsum([0, *(encoder.column.width for encoder in group)])
-        size = BLOCK_ROWS if are_bags else min(BLOCK_ROWS, 1 + _BLOCK_CELLS // int(bounds[-1]))
-        for block in table.blocks(list(dict.fromkeys(encoder.name for encoder in group)), size):
+    def __init__(
+        self, table: Table, roles: Roles, columns: Sequence[ColumnEncoding], whose: Callable[[int], str]
+    ) -> None:
+        if absent := list(dict.fromkeys(column.name for column in columns if not table.find(column.name))):
+            raise ValueError(
+                f"{table.where} lacks {count(len(absent), 'column')} that the model was trained on: {listing(absent)}. "
+                "Add them under those names; their cells may be empty."
+            )
+        self.table, self.roles, self.encoders = table, roles, [_Encoder(column, table, whose) for column in columns]
+        self.width = sum(column.width for column in columns)
+
+    def blocks(
+        self, positions: np.ndarray, kept: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, pl.DataFrame]]:
+        """The table's rows, or those whose ``positions`` are ``kept``, each block with its positions."""
+        dense, done = sum(each.column.width for each in self.encoders if not each.is_bag), 0
+        names = list(dict.fromkeys(each.name for each in self.encoders))
+        for block in self.table.blocks(names, min(BLOCK_ROWS, 1 + _BLOCK_CELLS // max(1, dense))):
             rows = positions[done : (done := done + len(block))]
-            if are_bags:
-                for encoder, first in zip(group, bounds, strict=False):
-                    row, feature = bags.ones(block[encoder.name], encoder.column)
-                    out.put_ones(rows[row], start + first + feature)
-                continue
-            part = np.zeros((len(block), bounds[-1]), np.float32, order="F" if len(group) > 8 else "C")
-            for encoder, first, last in zip(group, bounds, bounds[1:], strict=False):
-                encoder.fill(part[:, first:last], block[encoder.name], rows)
-            out.put(rows, start, part)
-        start += int(bounds[-1])
-    if errors := [f"{encoder.name!r} {error}" for encoder in encoders for error in encoder.report(_ERRORS)]:
-        more = f" There are {count(len(errors) - 1, 'more such problem')}." if len(errors) > 1 else ""
-        raise ValueError(f"in {table.where}, column {errors[0]}{more}")
-    return [f"{column_title(each.column.name, roles)} {note}" for each in encoders for note in each.report(_NOTES)]
+            if kept is not None and not (own := kept[rows]).all():
+                rows, block = rows[own], block.filter(own)
+            if len(rows):
+                yield rows, block
+
+    def write(self, out: Matrix, start: int, positions: np.ndarray) -> None:
+        """Write table row ``r`` into row ``positions[r]`` of ``out``, from its column ``start`` on."""
+        for rows, block in self.blocks(positions):
+            first = start
+            for are_bags, run in itertools.groupby(self.encoders, lambda each: each.is_bag):
+                for group in ([each] for each in run) if are_bags else [list(run)]:
+                    if are_bags:
+                        row, feature = bags.ones(block[group[0].name], group[0].column)
+                        out.put_ones(rows[row], first + feature)
+                    else:
+                        out.put(rows, first, self.dense(block, rows, group))
+                    first += sum(each.column.width for each in group)
+
+    def dense(self, block: pl.DataFrame, rows: np.ndarray, encoders: Sequence["_Encoder"] = ()) -> np.ndarray:
+        """A block's features, from all the columns or some."""
+        encoders, first = encoders or self.encoders, 0
+        width = sum(each.column.width for each in encoders)
+        out = np.zeros((len(block), width), np.float32, order="F" if len(encoders) > 8 else "C")
+        for each in encoders:
+            each.fill(out[:, first : (first := first + each.column.width)], block.get_column(each.name), rows)
+        return out
+
+    def notes(self) -> list[str]:
+        """On the odd cells that were met. Those that cannot be read are an error."""
+        if errors := [f"{each.name!r} {error}" for each in self.encoders for error in each.report(_ERRORS)]:
+            more = f" There are {count(len(errors) - 1, 'more such problem')}." if len(errors) > 1 else ""
+            raise ValueError(f"in {self.table.where}, column {errors[0]}{more}")
+        found = ((each.column.name, note) for each in self.encoders for note in each.report(_NOTES))
+        return [f"{column_title(name, self.roles)} {note}" for name, note in found]
 
 
 class _Encoder:
@@ -152,9 +169,13 @@ class _Encoder:
         self.mean = np.array(column.mean)
         self.std = np.array([std or np.inf for std in column.std])  # what was constant in training stays zero
         self.found: dict[str, tuple[int, str]] = {}
+        self.is_bag = column.kind in ("words", "tags")
 
     def fill(self, out: np.ndarray, block: pl.Series, rows: np.ndarray) -> None:
         """Write the features of a block into ``out``, which holds zeros."""
+        if self.is_bag:
+            out[bags.ones(block, self.column)] = 1
+            return
         odd = {"category": self._categories, "clock": self._clock}.get(self.column.kind, self._amounts)(out, block)
         if self.column.flags_missing:
             out[:, -1] = odd.pop("missing", 0)
@@ -191,17 +212,16 @@ class _Encoder:
 
     def _amounts(self, out: np.ndarray, block: pl.Series) -> dict[str, np.ndarray]:
         values, odd = self._read(block)
+        scores = out[:, : len(self.mean)]
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = values - self.mean
-            scores /= self.std
+            np.divide(values - self.mean, self.std, out=scores, casting="same_kind")
         if not -LIMIT <= scores.min(initial=0) <= scores.max(initial=0) <= LIMIT:  # also where any is NaN
             odd |= {
                 "infinite": np.isinf(values).any(1),
                 "missing": np.isnan(values).all(1),
                 "clipped": (np.abs(scores) > LIMIT).any(1),
             }
-            scores = np.nan_to_num(scores.clip(-LIMIT, LIMIT), copy=False)
-        out[:, : len(self.mean)] = scores
+            scores[:] = np.nan_to_num(scores.clip(-LIMIT, LIMIT), copy=False)
         return odd
 
     def _read(self, block: pl.Series) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -49,7 +49,9 @@ class Molecules(LabelledSource):
         )
         return self._encoding([atom], [bond], [])
 
-    def encode(self, encoding: TableEncoding | None, *, labels: bool = True) -> tuple[Dataset, list[str]]:
+    def encode(
+        self, encoding: TableEncoding | None, *, labels: bool = True, streamed: bool = False
+    ) -> tuple[Dataset, list[str]]:
         """The molecules with the encoding's task. A model of an ``ogbg-mol*`` set has no encoding, and needs none."""
         if encoding is None:
             names = self.skeleton.class_names

@@ -3,24 +3,28 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from dgl_gt.data.blocks import Block, RowBlocks, is_large, row_slices
 from dgl_gt.data.dataset import Dataset
 from dgl_gt_datasets.arrays import is_better_sparse
 from dgl_gt_datasets.tables import targets
 from dgl_gt_datasets.tables.columns import cells_of_edges, cells_of_nodes, edge_split, joined_column, per_graph
 from dgl_gt_datasets.tables.encoding import ColumnEncoding, TableEncoding
-from dgl_gt_datasets.tables.features import Matrix, encode_columns, fit_columns
+from dgl_gt_datasets.tables.features import Columns, Matrix, fit_columns
 from dgl_gt_datasets.tables.labelled import LabelledSource
 from dgl_gt_datasets.tables.names import listing, several
 from dgl_gt_datasets.tables.roles import Kind, Relation
 from dgl_gt_datasets.tables.structure import Structure
 from dgl_gt_datasets.tables.table import reading
 
+Run = tuple[int, int, list[ColumnEncoding]]
 _FILLED = 0.05  # about the share of a sparse column's features that are not zero
 
 
@@ -110,43 +114,87 @@ class Tables(LabelledSource):
             notes.append(f"Edge features come from {listing(list(dict.fromkeys(used)))}.")
         return columns + weights + flags
 
-    def encode(self, encoding: TableEncoding | None, *, labels: bool = True) -> tuple[Dataset, list[str]]:
+    def encode(
+        self, encoding: TableEncoding | None, *, labels: bool = True, streamed: bool = False
+    ) -> tuple[Dataset, list[str]]:
         """The skeleton with the encoding's features, task and classes, and notes on cells unlike those in training.
 
         With ``labels=False`` the result is unlabelled, so a class that the encoding does not know is no error.
+        With ``streamed``, the dense features of a large graph's nodes are ``RowBlocks``, which have their own notes.
         """
         if encoding is None:
             raise ValueError("the model was not trained on tables, so its features have no column names to match.")
         data, notes = self._labelled(encoding, labels), list[str]()
         with reading("the tables"):
             if encoding.columns:
-                data = replace(data, features=self._node_features(encoding, notes))
+                data = replace(data, features=self._node_features(encoding, notes, streamed))
             if encoding.edge_columns:
                 data = replace(data, edge_features=self._edge_features(encoding, notes))
         return data, notes
 
-    def _node_features(self, encoding: TableEncoding, notes: list[str]) -> Tensor:
+    def _node_features(self, encoding: TableEncoding, notes: list[str], streamed: bool) -> Tensor:
         nodes, runs = self._structure.nodes, _runs(encoding.columns, self._kinds)
         filled = [
             (index, column.width * (_FILLED if column.is_sparse else 1)) for index, _, run in runs for column in run
         ]
         entries = sum(len(nodes.of_type(index)) * width for index, width in filled)
         may_be_sparse = self.skeleton.level != "graph" and any(column.is_sparse for column in encoding.columns)
-        out = Matrix(
-            len(self.ids), encoding.width, may_be_sparse and is_better_sparse(len(self.ids), encoding.width, entries)
-        )
+        shape = len(self.ids), encoding.width
+        sparse = may_be_sparse and is_better_sparse(*shape, entries)
+        if streamed and not sparse and self.skeleton.level == "node" and is_large(*shape):
+            return cast(Tensor, self._streamed(runs, shape))
+        out = Matrix(*shape, sparse)
         for index, start, run in runs:
-            kind, positions = self._kinds[index], nodes.of_type(index)
+            positions = nodes.of_type(index)
             if run[0].kind == "flag":
                 out.put_ones(positions, np.full(len(positions), start))
-            elif kind.table is None:
-                wanted = listing([column.name for column in run]) + f" for {kind.name}" * bool(kind.name)
-                raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
             else:
-                notes += encode_columns(
-                    kind.table, kind, run, out, start, positions, lambda node: f"id {self.ids[node]!r}"
-                )
+                (columns := self._columns(index, run)).write(out, start, positions)
+                notes += columns.notes()
         return out.tensor()
+
+    def _columns(self, index: int, run: Sequence[ColumnEncoding]) -> Columns:
+        if (kind := self._kinds[index]).table is None:
+            wanted = listing([column.name for column in run]) + f" for {kind.name}" * bool(kind.name)
+            raise ValueError(f"the model was trained on node features, so it needs a node table with {wanted}.")
+        return Columns(kind.table, kind, run, lambda node: f"id {self.ids[node]!r}")
+
+    def _streamed(self, runs: Sequence[Run], shape: tuple[int, int]) -> RowBlocks:
+        """A type of node has one run of its table's columns at most, and one flag."""
+        own = {index: (start, run) for index, start, run in runs if run[0].kind != "flag"}
+        flags, notes = {index: start for index, start, run in runs if run[0].kind == "flag"}, list[str]()
+
+        def of_type(index: int, kept: np.ndarray | None, found: list[str]) -> Iterator[tuple[np.ndarray, Tensor]]:
+            positions = self._structure.nodes.of_type(index)
+            if index not in own:
+                positions = positions if kept is None else positions[kept[positions]]
+                yield from (
+                    (positions[rows], torch.zeros(rows.stop - rows.start, shape[1]))
+                    for rows in row_slices(len(positions))
+                )
+                return
+            start, columns = own[index][0], self._columns(index, own[index][1])
+            margins = start, shape[1] - start - columns.width
+            for rows, block in columns.blocks(positions, kept):
+                x = torch.from_numpy(columns.dense(block, rows))
+                yield rows, F.pad(x, margins) if any(margins) else x
+            found += columns.notes()
+
+        def read(nodes: Tensor | None) -> Iterator[Block]:
+            places, found = None, list[str]()
+            if nodes is not None:
+                places = torch.full(shape[:1], -1).index_copy_(0, nodes, torch.arange(len(nodes))).numpy()
+            with reading("the tables"):
+                for index in range(len(self._kinds)):
+                    for rows, x in of_type(index, None if places is None else places >= 0, found):
+                        if index in flags:
+                            x[:, flags[index]] = 1
+                        yield torch.from_numpy(rows if places is None else places[rows]), x
+            notes[:] = found
+
+        for index, (_, run) in own.items():
+            self._columns(index, run)  # a missing column is an error now
+        return RowBlocks(shape, read, notes)
 
     def _edge_features(self, encoding: TableEncoding, notes: list[str]) -> Tensor:
         out = np.zeros((self.skeleton.graph.num_edges(), encoding.edge_width), np.float32)
@@ -156,7 +204,10 @@ class Tables(LabelledSource):
                 out[origins.places, start] = 1
                 continue
             part = Matrix(origins.size, width := sum(column.width for column in run))
-            notes += encode_columns(relation.table, relation, run, part, 0, np.arange(origins.size), relation.table.row)
+            (columns := Columns(relation.table, relation, run, relation.table.row)).write(
+                part, 0, np.arange(origins.size)
+            )
+            notes += columns.notes()
             out[origins.places, start : start + width] = part.tensor().numpy()[origins.table_rows]
         return torch.from_numpy(out)
 
@@ -250,11 +301,9 @@ def _marked(indices: Tensor, total: int, unit: str) -> np.ndarray:
     return marked
 
 
-def _runs(
-    columns: Sequence[ColumnEncoding], tables: Sequence[Kind | Relation]
-) -> list[tuple[int, int, list[ColumnEncoding]]]:
+def _runs(columns: Sequence[ColumnEncoding], tables: Sequence[Kind | Relation]) -> list[Run]:
     """Each stretch of one table's columns, or each flag, with the index of the table and of its first feature."""
-    names, runs, start = [each.name for each in tables], list[tuple[int, int, list[ColumnEncoding]]](), 0
+    names, runs, start = [each.name for each in tables], list[Run](), 0
     for column in columns:
         if column.table not in names:
             raise ValueError(f"the model needs a table for {column.table or 'one type of node'}, got {listing(names)}.")

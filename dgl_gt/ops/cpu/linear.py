@@ -69,8 +69,8 @@ def _kernels(panel: int) -> tuple[Kernel, Kernel]:
                 for row in range(block * _BLOCK, stop, 4):
                     _four_rows(start, x, _rows_from(row, stop), weight, column, 0, len(weight), add, out)
 
-    @kernel("void(f4[:, :], f4[:, :], f4[:, :, ::1])", panel)
-    def weight_gradient(x_transposed, grad, sums):
+    @kernel("void(f4[:, :], f4[:, :], f4[:, :], f4[:, :, ::1])", panel)
+    def weight_gradient(x, x_transposed, grad, sums):
         """Each thread's share of ``x^T grad`` and, in a last row, of the column sums of ``grad``."""
         (features, count), threads = x_transposed.shape, len(sums)
         for thread in numba.prange(threads):
@@ -83,6 +83,9 @@ def _kernels(panel: int) -> tuple[Kernel, Kernel]:
                         total += load(total, grad, row, column)
                     store(total + load(total, own, features, column), own, features, column)
                     for row in range(0, features, 4):
+                        if column == 0:  # a quarter of the next block's lines here, since it is read across its rows
+                            for soon in range(last + row // 4 % 4, min(last + _BLOCK, stop), 4):
+                                simd.prefetch(zeros(1), x, soon, row)
                         rows = _rows_from(row, features)
                         _four_rows(zeros(panel), x_transposed, rows, grad, column, first, last, own, own)
 
@@ -120,7 +123,7 @@ class Linear(torch.autograd.Function):
             return grad @ weight, grad.T @ x, grad.sum(0) if wants_bias else None, grad if wants_add else None
         inputs, grads, dx = matrix(x), grad.numpy(), None
         sums = np.zeros((thread_count(), inputs.shape[1] + 1, grads.shape[1]), np.float32)
-        _kernels_for(grads.shape[1])[1](inputs.T, grads, sums)
+        _kernels_for(grads.shape[1])[1](inputs, inputs.T, grads, sums)
         total = functools.reduce(np.add, sums)
         if wants_x:
             dx = _product(grads, matrix(weight), x) if beats_torch(*inputs.shape) else grad @ weight

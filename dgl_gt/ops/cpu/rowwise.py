@@ -13,21 +13,38 @@ from dgl_gt._runtime.jit import Kernel, kernel, thread_count
 from dgl_gt.ops import reference
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output
-from dgl_gt.ops.cpu.simd import load, store, zeros
+from dgl_gt.ops.cpu.simd import load, load_first, store, store_first, zeros
 
 _MAX_WIDTH = 512
 _MIN_ELEMENTS = 2**14
 _BLOCK = 256  # rows added up in registers before they join a parameter's gradient
 
 
-def beats_torch(rows: int, width: int) -> bool:
+def beats_torch(rows: int, width: int, norm: bool) -> bool:
     """Whether a matrix of this shape is faster here than in torch."""
-    return rows * width >= _MIN_ELEMENTS and width <= _MAX_WIDTH
+    return rows * width >= _MIN_ELEMENTS and (width <= _MAX_WIDTH or not norm)
 
 
 @simd.inlined
 def _mean(x, share):
     return simd.first(simd.group_sums(x, zeros(1))) * share
+
+
+@kernel("void(f4[:, :], f4[:, :], b1, i8, i8, f4, f4[:, :], f4[:, :])")
+def _masked(x, gate, relu, seed, threshold, boost, add, out):
+    """Either pass without a norm, for any width. In the backward one, ``gate`` is positive where ReLU was active."""
+    width = x.shape[1]
+    for row in numba.prange(len(x)):
+        for column in range(0, width, 16):
+            y = load_first(zeros(16), x, row, column, width - column)
+            if len(gate):
+                y = y * simd.greater(load_first(y, gate, row, column, width - column), 0)
+            elif relu:
+                y = simd.maximum(y, 0)
+            y = y * simd.keep_mask(y, seed, row, column, threshold) * boost
+            if len(add):
+                y = y + load_first(y, add, row, column, width - column)
+            store_first(y, out, row, column, width - column)
 
 
 @functools.cache
@@ -38,12 +55,11 @@ def _kernels(width: int) -> tuple[Kernel, Kernel]:
     def forward(x, norm, moments, relu, seed, threshold, boost, add, out):
         for row in numba.prange(len(x)):
             y = load(zeros(width), x, row, 0)
-            if len(norm):
-                mean = _mean(y, np.float32(1 / width))
-                y = y - mean
-                factor = np.float32(1) / np.sqrt(_mean(y * y, np.float32(1 / width)) + np.float32(1e-5))
-                moments[row, 0], moments[row, 1] = mean, factor
-                y = y * factor * load(y, norm, 0, 0) + load(y, norm, 1, 0)
+            mean = _mean(y, np.float32(1 / width))
+            y = y - mean
+            factor = np.float32(1) / np.sqrt(_mean(y * y, np.float32(1 / width)) + np.float32(1e-5))
+            moments[row, 0], moments[row, 1] = mean, factor
+            y = y * factor * load(y, norm, 0, 0) + load(y, norm, 1, 0)
             if relu:
                 y = simd.maximum(y, 0)
             if threshold:
@@ -64,18 +80,14 @@ def _kernels(width: int) -> tuple[Kernel, Kernel]:
                     dy = load(zero, grad, row, 0)
                     if threshold:
                         dy = dy * simd.keep_mask(zero, seed, row, 0, threshold) * boost
-                    if len(norm):
-                        factor, scale = moments[row, 1], load(zero, norm, 0, 0)
-                        unit = (load(zero, x, row, 0) - moments[row, 0]) * factor
-                        if relu:
-                            dy *= simd.greater(unit * scale + load(zero, norm, 1, 0), 0)
-                        dscale += dy * unit
-                        dshift += dy
-                        dy *= scale
-                        dy = (dy - _mean(dy, share) - unit * _mean(dy * unit, share)) * factor
-                    elif relu:
-                        dy *= simd.greater(load(zero, x, row, 0), 0)
-                    store(dy, dx, row, 0)
+                    factor, scale = moments[row, 1], load(zero, norm, 0, 0)
+                    unit = (load(zero, x, row, 0) - moments[row, 0]) * factor
+                    if relu:
+                        dy *= simd.greater(unit * scale + load(zero, norm, 1, 0), 0)
+                    dscale += dy * unit
+                    dshift += dy
+                    dy *= scale
+                    store((dy - _mean(dy, share) - unit * _mean(dy * unit, share)) * factor, dx, row, 0)
                 store(dscale + load(zero, own, 0, 0), own, 0, 0)
                 store(dshift + load(zero, own, 1, 0), own, 1, 0)
 
@@ -89,12 +101,16 @@ class Rowwise(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, scale: Tensor | None, shift: Tensor, relu: bool, dropout: float, add: Tensor | None
     ) -> Tensor:
-        norm = ABSENT if scale is None else matrix(torch.stack([scale, shift]))
+        norm = ABSENT if scale is None else np.array([scale.numpy(), shift.numpy()])
         seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
         moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
         ctx.dropout, ctx.settings = dropout, (norm, moments, relu, seed, *dropout_constants(dropout))
         out = new_output(x)
-        _kernels(x.shape[1])[0](matrix(x), *ctx.settings, ABSENT if add is None else matrix(add), matrix(out))
+        last = ABSENT if add is None else matrix(add), matrix(out)
+        if scale is None:
+            _masked(matrix(x), ABSENT, *ctx.settings[2:], *last)
+        else:
+            _kernels(x.shape[1])[0](matrix(x), *ctx.settings, *last)
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
         kept = x if scale is not None or (relu and add is not None) else out if relu else None
         ctx.save_for_backward(kept, scale, shift)
@@ -111,8 +127,10 @@ class Rowwise(torch.autograd.Function):
             inputs = [grad.detach() if x is None else x, *([] if scale is None else [scale, shift])]
             backward = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm or None, relu, 0.0), *inputs)[1]
             return *backward(grad * kept), *[None] * (5 - len(inputs)), dadd
-        dx, dnorm = new_output(grad), grad.new_zeros(thread_count(), 2, grad.shape[1])
-        saved = ABSENT if x is None else matrix(x)
-        _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm.numpy())
-        dscale, dshift = dnorm.sum(0) if len(ctx.settings[0]) else (None, None)
-        return dx, dscale, dshift, None, None, dadd
+        dx, saved = new_output(grad), ABSENT if x is None else matrix(x)
+        if scale is None:
+            _masked(matrix(grad), saved, *ctx.settings[2:], ABSENT, matrix(dx))
+            return dx, None, None, None, None, dadd
+        dnorm = np.zeros((thread_count(), 2, grad.shape[1]), np.float32)
+        _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm)
+        return dx, *map(torch.from_numpy, dnorm.sum(0)), None, None, dadd

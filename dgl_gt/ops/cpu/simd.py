@@ -99,6 +99,43 @@ def store(_, vector, array, row, column):
     return types.void(vector, array, types.intp, types.intp), generate
 
 
+def _masked(builder, name, result, pointer, lanes, count):
+    """LLVM's masked load or store of float32 ``lanes``, and its arguments from the pointer to the mask."""
+    limit = _broadcast(builder, builder.trunc(count, _I32), lanes)
+    mask = builder.icmp_signed("<", _constant(_I32, range(lanes)), limit)
+    vector = ir.VectorType(_F32, lanes)
+    arguments = [builder.bitcast(pointer, vector.as_pointer()), _I32(4), mask]
+    kinds = [each.type for each in arguments]
+    signature = (
+        ir.FunctionType(vector, [*kinds, vector]) if result else ir.FunctionType(ir.VoidType(), [vector, *kinds])
+    )
+    return cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.{name}.v{lanes}f32.p0"), arguments
+
+
+@intrinsic
+def load_first(_, like, array, row, column, count):
+    """``load`` of float32 that reads only ``count`` values. The other lanes are zero."""
+
+    def generate(context, builder, _, args):
+        pointer = _address(context, builder, array, *args[1:4])
+        function, arguments = _masked(builder, "load", True, pointer, like.lanes, args[4])
+        return builder.call(function, [*arguments, _constant(_F32, [0.0] * like.lanes)])
+
+    return like(like, array, *[types.intp] * 3), generate
+
+
+@intrinsic
+def store_first(_, vector, array, row, column, count):
+    """``store`` of float32 that writes only ``count`` values."""
+
+    def generate(context, builder, _, args):
+        pointer = _address(context, builder, array, *args[1:4])
+        function, arguments = _masked(builder, "store", False, pointer, vector.lanes, args[4])
+        builder.call(function, [args[0], *arguments])
+
+    return types.void(vector, array, *[types.intp] * 3), generate
+
+
 @intrinsic
 def prefetch(_, like, array, row, column):
     """Ask for the cache lines that ``load`` would read."""

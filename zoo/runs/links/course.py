@@ -65,6 +65,7 @@ class LinkCourse(Course):
         if settings.protocol == "paper":
             world, nodes = training, torch.arange(len(nodes))
         fitted, inputs = fit_inputs(world, settings, nodes, nodes, bool(encoding), components=rank)
+        assert isinstance(inputs, Inputs)
         network = build_network(model, options, settings, fitted, EMBEDDING)
         own = fitted.preprocess.in_feats - (fitted.edges.width if fitted.edges else 0)
         links: dict[str, Any] = {

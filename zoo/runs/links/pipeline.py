@@ -10,10 +10,11 @@ from dgl_gt import Dataset, DGLGraph
 from dgl_gt._runtime.devices import device_of
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.data.strata import generator
-from dgl_gt.features.inputs import Inputs
+from dgl_gt.features.inputs import Inputs, Streamed
 from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.inference import Outputs, infer
 from dgl_gt.inference.ensemble import RunNetwork
+from dgl_gt.inference.meter import Meter
 from dgl_gt.inference.mode import evaluating
 from dgl_gt.links.kinds import Kinds
 from dgl_gt.links.likeness import cosines
@@ -53,7 +54,8 @@ class LinkPipeline(Pipeline):
         super().__init__(model, description, fitted)
         self.head = LinkHead(**description.links or {})
 
-    def encode(self, source: Source, *, labels: bool = True) -> tuple[Dataset, list[str]]:
+    def encode(self, source: Source, *, labels: bool = True, streamed: bool = False) -> tuple[Dataset, list[str]]:
+        """Its features are never streamed."""
         return super().encode(source if skeleton_of(source).level == "graph" else source.for_links(), labels=labels)
 
     def scorer(self, data: Dataset, **options: Any) -> Scorer:
@@ -91,10 +93,16 @@ class LinkPipeline(Pipeline):
     def _run(
         self,
         graph: DGLGraph,
-        inputs: Callable[[], Inputs],
+        inputs: Callable[[], Inputs | Streamed],
         labels: Tensor | None,
         run: RunNetwork,
         wanted: Tensor | None = None,
+        meter: Meter | None = None,
     ) -> Outputs:
-        found = inputs().to(device_of(self))
-        return run(self.model, lambda: self.head.features(found), found.edges)
+        found = (found.whole() if isinstance(found := inputs(), Streamed) else found).to(device_of(self))
+        return run(self.model, graph, lambda: self.head.features(found), found.edges)
+
+    def network_inputs(self, data: Dataset, labels: Tensor | None) -> tuple[nn.Module, Tensor, Tensor | None]:
+        with evaluating(self), torch.no_grad():
+            inputs = self.inputs(data.graph, data)
+            return self.model, self.head.features(inputs), inputs.edges

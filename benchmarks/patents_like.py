@@ -1,6 +1,6 @@
 """Synthetic node and edge tables of the size of snap-patents: 2.9M nodes, 14M edges and 269 features.
 
-Run as ``python benchmarks/patents_like.py FOLDER [--scale 0.1] [--list-column]``.
+Run as ``python benchmarks/patents_like.py FOLDER [--scale 0.1] [--width 32] [--list-column]``.
 """
 
 import argparse
@@ -19,13 +19,18 @@ SIGNAL = 0.08  # the spread of the class means, against noise of 1
 
 
 def write_patents_like(
-    folder: str | os.PathLike[str], scale: float = 1.0, *, list_column: bool = False, seed: int = 0
+    folder: str | os.PathLike[str],
+    scale: float = 1.0,
+    *,
+    width: int = FEATURES,
+    list_column: bool = False,
+    seed: int = 0,
 ) -> tuple[Path, Path]:
     """Write Parquet parts to ``folder/nodes`` and ``folder/edges``, and return those two folders.
 
-    Nodes have the columns id, label (0 to 4) and f0 to f268, or with ``list_column`` one list named features. Edges
-    have source and target. Both degrees follow a power law. A node's features are a weak sign of its class, and most
-    of its neighbours share the class, so a model that reads the graph beats one that does not.
+    Nodes have the columns id, label (0 to 4) and ``width`` features: f0, f1, ... or with ``list_column`` one list.
+    Edges have source and target. Both degrees follow a power law. A node's features are a weak sign of its class, and
+    most of its neighbours share the class, so a model that reads the graph beats one that does not.
     """
     num_nodes, num_edges = round(NODES * scale), round(EDGES * scale)
     if num_nodes < CLASSES:
@@ -40,12 +45,12 @@ def write_patents_like(
     # Rank r has the class r % CLASSES. Low ranks are the hubs, and ids say nothing of ranks.
     ranks = rng.permutation(num_nodes)
     ids = FIRST_ID + ranks.argsort()
-    means = SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)
+    means = SIGNAL * rng.standard_normal((CLASSES, width), np.float32)
     for part, start in enumerate(range(0, num_nodes, NODES_PER_PART)):
         own = ranks[start : start + NODES_PER_PART]
-        x = rng.standard_normal((len(own), FEATURES), np.float32) + means[own % CLASSES]
+        x = rng.standard_normal((len(own), width), np.float32) + means[own % CLASSES]
         if list_column:
-            features = {"features": pa.ListArray.from_arrays(np.arange(len(x) + 1) * FEATURES, x.ravel())}
+            features = {"features": pa.ListArray.from_arrays(np.arange(len(x) + 1) * width, x.ravel())}
         else:
             features = {f"f{place}": column for place, column in enumerate(x.T.copy())}
         _write_part(nodes, part, {"id": ids[own], "label": own % CLASSES, **features})
@@ -73,6 +78,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--width", type=int, default=FEATURES)
     parser.add_argument("--list-column", action="store_true")
     options = parser.parse_args()
-    print(*write_patents_like(options.folder, options.scale, list_column=options.list_column), sep="\n")
+    print(
+        *write_patents_like(options.folder, options.scale, width=options.width, list_column=options.list_column),
+        sep="\n",
+    )

@@ -1,9 +1,11 @@
 """How much memory there is, what to do when it runs short, and sizes as people write them."""
 
 import contextlib
+import ctypes
 import math
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +26,8 @@ _CGROUPS = {
         r"^total_(?:in)?active_file (\d+)",
     ),
 }
-_LEAST_SPILLED, _SPILL_SHARE = 2**28, 0.25  # bytes, and of the free memory
+_LEAST_SPILLED = 2**27  # bytes
+_SPILL_SHARE, _ASIDE_SHARE = 0.2, 0.015  # of the free memory
 _quota: int | None = None
 
 
@@ -38,10 +41,10 @@ def available_bytes(device: torch.device | None = None) -> int:
     return max(0, min(bounds))
 
 
-def must_spill(like: Tensor, *shape: int) -> bool:
+def must_spill(like: Tensor, *shape: int, share: float = _SPILL_SHARE) -> bool:
     """Whether a tensor of this shape on the host would take so much of the free memory that a file should hold it."""
     size = math.prod(shape) * like.element_size()
-    return size >= _LEAST_SPILLED and like.is_cpu and size > _SPILL_SHARE * available_bytes()
+    return size >= _LEAST_SPILLED and like.is_cpu and size > share * available_bytes()
 
 
 def in_file(like: Tensor, *shape: int) -> Tensor:
@@ -62,6 +65,17 @@ def in_file(like: Tensor, *shape: int) -> Tensor:
 def allocate(like: Tensor, *shape: int) -> Tensor:
     """``like.new_empty(shape)``, in a file if memory is short."""
     return in_file(like, *shape) if must_spill(like, *shape) else like.new_empty(shape)
+
+
+def set_aside(x: Tensor) -> Tensor:
+    """``x``, or a copy in a file if it is large for this machine. For what lives long and is only read in order."""
+    return in_file(x, *x.shape).copy_(x) if must_spill(x, *x.shape, share=_ASIDE_SHARE) else x
+
+
+def release() -> None:
+    """Give back to the system what has been freed. glibc keeps it otherwise, and cannot use it for larger arrays."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
 
 
 def share_with(workers: int) -> None:

@@ -86,7 +86,8 @@ def edges_at(data: Dataset, rows: Tensor, among: Sequence[EdgesAt] | None = None
     """
     chosen, found = np.zeros(data.graph.num_nodes(), bool), []
     chosen[rows.numpy()] = True
-    for edges, ends in among or [(None, end.numpy()) for end in data.graph.edges()[0 if data.directed else 1 :]]:
+    whole = [] if among else [(None, end.numpy()) for end in data.graph.edges()[0 if data.directed else 1 :]]
+    for edges, ends in (*(among or ()), *whole):
         places = np.flatnonzero(chosen[ends])
         found.append(EdgesAt(places if edges is None else edges[places], ends[places]))
     return found

@@ -15,6 +15,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import structure_of
+from dgl_gt.memory import allocate
 from dgl_gt.ops import linear
 from dgl_gt.ops.shift import shift_of
 
@@ -94,9 +95,13 @@ class Context(nn.Module):
                 own = columns + width * (1 + number * (1 + self._paths(left)))
                 yield own, reach.cut(y, left)
                 level += [(own, y)] if left else []
+                del y
             if left:
-                columns, x = torch.cat([own for own, _ in level]), side_by_side([y for _, y in level])
+                columns, x = torch.cat([own for own, _ in level]), _side_by_side([y for _, y in level])
 
 
-def side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
+def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    """``torch.cat`` along the columns, in a file if memory is short."""
+    if len(parts) == 1 or parts[0].requires_grad:
+        return torch.cat(list(parts), 1) if parts[1:] else parts[0]
+    return torch.cat(list(parts), 1, out=allocate(parts[0], len(parts[0]), len(parts) * parts[0].shape[1]))

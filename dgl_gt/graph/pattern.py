@@ -12,6 +12,7 @@ from torch import Tensor
 from dgl_gt.graph.build import check_weights, checked_ids, offsets_of, ranges
 from dgl_gt.graph.edges import StoredEdges
 from dgl_gt.graph.merge import codes_of, merge_codes, seconds_of
+from dgl_gt.memory import set_aside
 
 ALL = slice(None)
 
@@ -68,7 +69,7 @@ class Pattern:
         codes, largest = merge_codes(codes, None if weights is None else weights.numpy(), loops)
         indptr = torch.searchsorted(torch.from_numpy(codes), torch.arange(num_nodes + 1) << 32)
         weights = None if largest is None else torch.from_numpy(largest)
-        return cls(indptr, torch.from_numpy(seconds_of(codes)), num_nodes, weights)
+        return cls(set_aside(indptr), set_aside(torch.from_numpy(seconds_of(codes))), num_nodes, weights)
 
     def with_edges(self, stored: StoredEdges | None) -> "Pattern":
         """Let this pattern know the edges that it was derived from."""
@@ -235,6 +236,6 @@ def _transpose(pattern: Pattern) -> Pattern:
     values = np.arange(host.num_pairs) if carried else np.zeros(host.num_pairs, bool)
     matrix = csr_matrix((values, host.indices.numpy(), host.indptr.numpy()), (host.num_rows, host.num_cols)).tocsc()
     moved: dict[str, Any] = {name: getattr(host, name)[torch.from_numpy(matrix.data)] for name in carried}
-    indptr, indices = torch.from_numpy(matrix.indptr).long(), torch.from_numpy(matrix.indices).int()
+    indptr, indices = map(set_aside, (torch.from_numpy(matrix.indptr).long(), torch.from_numpy(matrix.indices).int()))
     moved["_stored"] = host._stored and host._stored.swapped()
     return replace(host, indptr=indptr, indices=indices, num_cols=host.num_rows, **moved).to(pattern.indptr.device)

@@ -6,7 +6,7 @@ from torch import Tensor
 from dgl_gt.graph.build import ranges
 from dgl_gt.graph.structure import Structure
 
-_MOST_SHARE = 0.125  # of the pairs, beyond which a pass over all of them is as fast
+_MOST_SHARE = 0.05  # of the pairs, beyond which a pass over all of them is as fast
 
 
 class Reach:

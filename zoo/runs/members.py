@@ -19,6 +19,7 @@ from dgl_gt.graph import make_graph
 from dgl_gt.graph.structure import structure_of
 from dgl_gt.inference.ensemble import Ensemble, in_blocks_with, smoothed
 from dgl_gt.inference.scope import Scope
+from dgl_gt.memory import release
 from dgl_gt.nn import Network
 from dgl_gt.tasks import task_of
 from dgl_gt.tasks.base import BaseTask
@@ -176,6 +177,7 @@ class Members(Course):
             self._choose("graph", task_of(self.validation), self._shown(), known[:0], smoothable)
         inputs = inputs.holding(None) if isinstance(inputs, Streamed) else inputs
         self.before = self.after = Stage(protocol, inputs, data)  # frees the rows that were held
+        release()
         best = self._choose(self.kinds[0], task, inputs, known, smoothable)
         self.run.metrics["val"] = task.score(pipeline.decisions(best))
         self.run.outputs = None if data.dated else best

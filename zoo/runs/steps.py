@@ -15,7 +15,6 @@ from zoo.runs.protocols import Protocol, Selection
 
 # In the units of ``_label_work``: up to which there are many hidden sets, and up to which there are ridge regressions.
 _MANY_SETS, _RIDGES = 3e6, 5e7
-_FEATURE_RIDGES = 2**25  # cells of the features
 _MANY_LABELS = 0.2  # of the nodes, from which a short diffusion reaches enough of them
 _MOST_RANK, _LEAST_RANK = 48, 16
 STEP_ROWS = 2400  # the most labelled rows of a step on a graph of neighbours
@@ -29,11 +28,10 @@ def _label_work(data: Dataset, rank: int) -> int:
     return (data.graph.num_edges() * (1 + data.directed) + 4 * data.graph.num_nodes()) * (rank + 1)
 
 
-def label_form(data: Dataset, own_width: int = 0) -> dict[str, Any]:
+def label_form(data: Dataset, in_feats: int = 0) -> dict[str, Any]:
     """The options of ``KnownLabels``. Where they cost much, a graph does without the votes that add least."""
     rank = min(data.num_classes, _MOST_RANK if _label_work(data, _MOST_RANK) <= _RIDGES else _LEAST_RANK)
     cheap, many = _label_work(data, rank) <= _RIDGES, bool(data.labelled.float().mean() >= _MANY_LABELS)
-    in_feats = own_width if data.graph.num_nodes() * own_width <= _FEATURE_RIDGES else 0
     steps = 4 if many and not cheap else 10
     return {"rank": rank, "directed": data.directed, "ridges": cheap, "in_feats": in_feats, "steps": steps}
 

@@ -15,7 +15,7 @@ from dgl_gt._runtime.jit import clock
 from dgl_gt.data.source import Source, for_task
 from dgl_gt.inference import check_duration, check_feasible
 from dgl_gt.training import History, fit
-from zoo.runs.course import Course
+from zoo.runs.course import Course, Lesson
 from zoo.runs.folder import interim_folder, write_run
 from zoo.runs.preparation import prepare
 from zoo.runs.progress import print_notes, progress_bar
@@ -124,18 +124,24 @@ def _fit(course: Course, folder: Path | None, progress: bool, callback: Callable
                 write_run(folder, pipeline, run.metrics)
             callback(history)
 
+    def teach(number: int, lesson: Lesson) -> None:
+        model, validate, schedule, epochs = lesson
+        if not number:
+            course.enrol(model)
+        history = fit(model, course.training, validate, schedule, functools.partial(on_epoch, number), epochs)
+        run.metrics["eval_seconds"] += history.eval_seconds
+        if number:
+            course.enrol(model)
+            if folder is not None:
+                write_run(folder, pipeline, run.metrics)
+        update((number + 1) * settings.epochs, "")
+
     with progress_bar("training", len(course) * settings.epochs, progress) as update:
         try:
-            for number, (model, validate, schedule, epochs) in enumerate(course):
-                if not number:
-                    course.enrol(model)
-                history = fit(model, course.training, validate, schedule, functools.partial(on_epoch, number), epochs)
-                run.metrics["eval_seconds"] += history.eval_seconds
-                if number:
-                    course.enrol(model)
-                    if folder is not None:
-                        write_run(folder, pipeline, run.metrics)
-                update((number + 1) * settings.epochs, "")
+            lessons = iter(course)
+            for number in range(len(course)):
+                teach(number, next(lessons))  # no name keeps a lesson's inputs, which may take gigabytes
+            del lessons
         except KeyboardInterrupt:
             if folder is not None and "epochs" in run.metrics:
                 write_run(folder, pipeline, run.metrics | {"status": "interrupted"})

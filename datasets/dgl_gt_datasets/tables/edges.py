@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dgl_gt.graph.merge import merge_edges
+from dgl_gt.graph.merge import codes_of, merge_edges
 from dgl_gt_datasets.arrays import is_mirrored
 
 _SECONDS, _THIRDS = 0.05, 0.005  # of the rows may be a pair's second or later, and its third or later, by accident
@@ -36,7 +36,7 @@ class Edges:
 
     @property
     def codes(self) -> np.ndarray:
-        return self.source.astype(np.int64) << 32 | self.target
+        return codes_of([(self.source, self.target)])
 
     def with_reverses(self, places: np.ndarray) -> "Edges":
         """These edges, and then the reverses of those that are marked and are no loops."""
@@ -47,11 +47,12 @@ class Edges:
 
 def repeats_count(edges: Edges) -> bool:
     """Whether rows repeat as events do: not just a few, and not all equally often, as in a file joined to itself."""
-    codes = np.sort(edges.codes)
-    times = np.diff(np.flatnonzero(np.diff(codes, prepend=-1, append=-1)))
-    seconds, thirds = len(codes) - len(times), (times - 2).clip(min=0).sum()
-    are_many = seconds > max(1, _SECONDS * len(codes)) or thirds > max(1, _THIRDS * len(codes))
-    return bool(are_many and times.min() < times.max())
+    (codes := edges.codes).sort()
+    repeats = np.flatnonzero(codes[1:] == codes[:-1])
+    seconds, thirds = len(repeats), int((np.diff(repeats) == 1).sum())
+    if not (seconds > max(1, _SECONDS * len(codes)) or thirds > max(1, _THIRDS * len(codes))):
+        return False
+    return bool(np.ptp(np.diff(np.flatnonzero(np.diff(codes, prepend=-1, append=-1)))))
 
 
 def _ordered(edges: Edges, keys: Sequence[np.ndarray]) -> np.ndarray:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import torch
 
+from dgl_gt.memory import set_aside
 from dgl_gt_datasets.arrays import text_keys
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.names import count
@@ -102,7 +104,10 @@ class Nodes:
         index = index[rows]
         owners = index["graph"].rle_id().to_numpy() if "graph" in index.columns else np.arange(len(rows))
         starts, dtypes = np.cumsum([0, *sizes]), [frame["id"].dtype for frame, _ in tables]
-        return cls(written[rows], index, rows, positions, owners.astype(np.int64), starts, dtypes)
+        rows, positions, owners = (
+            set_aside(torch.from_numpy(x)).numpy() for x in (rows, positions, owners.astype(np.int64))
+        )
+        return cls(written[rows], index, rows, positions, owners, starts, dtypes)
 
     @property
     def types(self) -> np.ndarray:

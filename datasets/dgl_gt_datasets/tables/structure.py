@@ -1,5 +1,6 @@
 """The graph that the tables describe, the same for any order of rows."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from dgl_gt import DGLGraph
-from dgl_gt.graph.build import make_graph
+from dgl_gt.graph.build import checked_ids, make_graph
+from dgl_gt.memory import set_aside
 from dgl_gt_datasets.arrays import is_mirrored
 from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.edges import Edges, kept_apart, merged, repeats_count
@@ -23,16 +25,21 @@ class Origins:
     """Where the stored edges of one relation come from.
 
     Attributes:
-        places: their indices in the graph.
+        indices: theirs in the graph.
         rows: as ``Edges.rows``. None for a table that holds only its ends.
         size: the table's number of rows.
         listed: for a table with a split column, the edges as it lists them.
     """
 
-    places: np.ndarray
+    indices: np.ndarray | range
     rows: np.ndarray | None
     size: int
     listed: Edges | None
+
+    @property
+    def places(self) -> np.ndarray:
+        """``indices`` as an array."""
+        return np.arange(self.indices.start, self.indices.stop) if isinstance(self.indices, range) else self.indices
 
     @property
     def table_rows(self) -> np.ndarray:
@@ -74,7 +81,7 @@ def read_graph(
         *(_stored(*each, undirected, counted, notes) for each in zip(relations, listed, strict=True)), strict=True
     )
     edges, starts = _end_to_end(stored), np.cumsum([0, *map(len, stored)])
-    places = np.arange(len(edges), dtype=np.min_scalar_type(len(edges)))
+    places: np.ndarray | range = range(len(edges))
     if (has_graphs := "graph" in nodes.index.columns) and len(stored) > 1:
         order = nodes.owners[edges.source].argsort(kind="stable")
         edges, places = edges[order], order.argsort()
@@ -86,10 +93,13 @@ def read_graph(
     if kinds[0].name:
         ids = pl.Series([kind.name for kind in kinds]).gather(nodes.types) + ":" + ids.cast(pl.String)
     sizes = np.bincount(nodes.owners) if has_graphs else None
-    graph = make_graph(edges.source, edges.target, len(ids), sizes=sizes, weights=edges.weights, keys=keys_of(ids))
+    source, target = (set_aside(checked_ids(end, len(ids))) for end in (edges.source, edges.target))
+    graph = make_graph(source, target, len(ids), sizes=sizes, weights=edges.weights, keys=keys_of(ids))
     origins = [
-        Origins(own, stored[index].rows, lengths[index], listed[index] if relations[index].split else None)
-        for index, own in enumerate(np.split(places, starts[1:-1]))
+        Origins(
+            places[start:stop], stored[index].rows, lengths[index], listed[index] if relations[index].split else None
+        )
+        for index, (start, stop) in enumerate(itertools.pairwise(starts))
     ]
     return Structure(graph, directed, nodes, origins, edges.times, counted)
 

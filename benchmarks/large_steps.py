@@ -13,6 +13,7 @@ import zoo
 from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.graph import make_graph
 from dgl_gt.inference import infer
+from dgl_gt.inference.duration import attention_seconds
 from dgl_gt.splits import make_split
 
 
@@ -36,7 +37,17 @@ def paper_rpearl(device):
 def two_hop_prediction(device):
     """Exact 2-hop prediction on the whole undirected arXiv graph."""
     graph, model = arxiv().graph, zoo.build("sgt-rpearl", in_feats=128, out_feats=5, hops=2).to(device)
+    return prediction(model, graph)
+
+
+def dense_prediction(device):
+    """Prediction by the dense GT on 30,000 nodes."""
+    return prediction(zoo.build("gt", in_feats=128, out_feats=5).to(device), make_graph([], [], 30_000))
+
+
+def prediction(model, graph):
     x = torch.randn(graph.num_nodes(), 128)
+    print(f"Its attention is estimated at {attention_seconds(model, graph):.1f} s.")
     return lambda: infer(model, graph, x)
 
 
@@ -48,11 +59,16 @@ def patents_step(device):
     )
 
 
-JOBS = {"paper-rpearl": paper_rpearl, "two-hop-prediction": two_hop_prediction, "patents-step": patents_step}
+JOBS = {
+    "paper-rpearl": paper_rpearl,
+    "two-hop-prediction": two_hop_prediction,
+    "dense-prediction": dense_prediction,
+    "patents-step": patents_step,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["paper-rpearl", "two-hop-prediction"], help=", ".join(JOBS))
+    parser.add_argument("jobs", nargs="*", default=list(JOBS)[:-1], help=", ".join(JOBS))
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     device = resolve_device(args.device)

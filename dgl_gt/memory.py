@@ -27,7 +27,8 @@ _CGROUPS = {
     ),
 }
 _LEAST_SPILLED = 2**27  # bytes
-_SPILL_SHARE, _ASIDE_SHARE = 0.2, 0.015  # of the free memory
+# Shares of the free memory, above which an array goes to a file. One that is read in order leaves room for the others.
+SCATTERED, IN_ORDER, _LONG_LIVED = 0.7, 0.2, 0.015
 _quota: int | None = None
 
 
@@ -41,7 +42,7 @@ def available_bytes(device: torch.device | None = None) -> int:
     return max(0, min(bounds))
 
 
-def must_spill(like: Tensor, *shape: int, share: float = _SPILL_SHARE) -> bool:
+def must_spill(like: Tensor, *shape: int, share: float = SCATTERED) -> bool:
     """Whether a tensor of this shape on the host would take so much of the free memory that a file should hold it."""
     size = math.prod(shape) * like.element_size()
     return size >= _LEAST_SPILLED and like.is_cpu and size > share * available_bytes()
@@ -62,14 +63,14 @@ def in_file(like: Tensor, *shape: int) -> Tensor:
         ) from error
 
 
-def allocate(like: Tensor, *shape: int) -> Tensor:
+def allocate(like: Tensor, *shape: int, share: float = SCATTERED) -> Tensor:
     """``like.new_empty(shape)``, in a file if memory is short."""
-    return in_file(like, *shape) if must_spill(like, *shape) else like.new_empty(shape)
+    return in_file(like, *shape) if must_spill(like, *shape, share=share) else like.new_empty(shape)
 
 
-def set_aside(x: Tensor) -> Tensor:
+def set_aside(x: Tensor, share: float = _LONG_LIVED) -> Tensor:
     """``x``, or a copy in a file if it is large for this machine. For what lives long and is only read in order."""
-    return in_file(x, *x.shape).copy_(x) if must_spill(x, *x.shape, share=_ASIDE_SHARE) else x
+    return in_file(x, *x.shape).copy_(x) if must_spill(x, *x.shape, share=share) else x
 
 
 def release() -> None:

@@ -22,9 +22,10 @@ def is_large(rows: int, width: int) -> bool:
     return rows * width > _MOST_CELLS
 
 
-def row_slices(count: int) -> Iterator[slice]:
+def row_slices(count: int, size: int | None = None) -> Iterator[slice]:
     """Consecutive blocks that cover so many rows."""
-    return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
+    size = size or BLOCK_ROWS
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def put_rows(out: Tensor, rows: slice | Tensor, values: Tensor) -> None:

@@ -5,13 +5,15 @@ not hold on the whole graph. These features are a convolutional positional encod
 They read no labels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.dgl_import import DGLGraph
+from dgl_gt.data.blocks import row_slices
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import structure_of
@@ -20,9 +22,15 @@ from dgl_gt.ops import linear
 from dgl_gt.ops.shift import shift_of
 
 _FIT_ROWS = 2**15
+_BLOCK_ROWS = 2**15
 
-Group = tuple[Tensor, Tensor]
-"""The places of some columns, and those columns."""
+
+class Piece(NamedTuple):
+    """Some rows of some columns."""
+
+    rows: slice | Tensor
+    columns: Tensor | None
+    values: Tensor
 
 
 class Context(nn.Module):
@@ -62,26 +70,30 @@ class Context(nn.Module):
         """What travels along the paths, of some rows of features."""
         return x[:, : self.carried_width] if self.basis is None else linear(x, self.basis.T)
 
-    def forward(self, graph: DGLGraph | Reach, carried: Tensor) -> Iterator[Group]:
-        """Groups of columns, ``width`` in all, one at a time so that they need not be held together.
+    def forward(self, graph: DGLGraph | Reach, carried: Tensor) -> Iterator[Piece]:
+        """Its ``width`` columns, piece by piece, so that they need not be held together.
 
         They have a row for each of a ``Reach``'s nodes, and ``carried`` is then at ``feature_hops``.
         """
-        reach = graph if isinstance(graph, Reach) else Reach(structure_of(graph))
-        degrees = torch.stack([reach.structure.adjacency(flow).degrees.to(carried) for flow in self.flows], 1)
-        signals = torch.cat([(degrees := reach.cut(degrees, None, self.hops)).log1p(), (degrees == 0).to(carried)], 1)
-        first, paths, ones = signals.shape[1], self._paths(self.hops), carried.new_ones(len(signals), 1)
-        yield from self._along_paths(reach, carried, self.feature_hops, "mean", first + (first + 1) * paths)
-        del carried, degrees
-        yield torch.arange(first), reach.cut(signals, self.hops)
-        yield from self._along_paths(reach, signals, self.hops, "mean", first)
-        for columns, walks in self._along_paths(reach, ones, self.hops, "symmetric", first * (1 + paths)):
-            yield columns, (walks + 0.01).log_()
+        reach, like = graph if isinstance(graph, Reach) else Reach(structure_of(graph)), carried.new_empty(0)
+        first, paths = 2 * len(self.flows), self._paths(self.hops)
+        pieces = self._along_paths(reach, carried, self.feature_hops, "mean", first + (first + 1) * paths)
+        del carried  # that generator frees it
+        yield from pieces
+        degrees = torch.stack([reach.structure.adjacency(flow).degrees.to(like) for flow in self.flows], 1)
+        signals = torch.cat([(degrees := reach.cut(degrees, None, self.hops)).log1p(), (degrees == 0).to(like)], 1)
+        yield from _pieces(reach, signals, self.hops, torch.arange(first))
+        pieces = self._along_paths(reach, signals, self.hops, "mean", first)
+        del degrees, signals
+        yield from pieces
+        ones = like.new_ones(reach.count(self.hops), 1)
+        for piece in self._along_paths(reach, ones, self.hops, "symmetric", first * (1 + paths)):
+            yield piece._replace(values=(piece.values + 0.01).log_())
 
     def _paths(self, hops: int) -> int:
         return sum(len(self.flows) ** hop for hop in range(1, hops + 1))
 
-    def _along_paths(self, reach: Reach, x: Tensor, hops: int, aggregation: str, first: int) -> Iterator[Group]:
+    def _along_paths(self, reach: Reach, x: Tensor, hops: int, aggregation: str, first: int) -> Iterator[Piece]:
         """From the column ``first`` on, a path comes before those that go on from it, and those before its siblings.
 
         All paths of one length share a sparse product, whose cost on a large graph is that of finding the rows.
@@ -89,19 +101,20 @@ class Context(nn.Module):
         width = x.shape[1]
         columns = torch.arange(first - width, first)
         for left in reversed(range(hops)):
-            level = []
-            for number, flow in enumerate(self.flows):
-                y = shift_of(reach.structure, flow, aggregation, x.device).toward(reach, left)(x)
-                own = columns + width * (1 + number * (1 + self._paths(left)))
-                yield own, reach.cut(y, left)
-                level += [(own, y)] if left else []
-                del y
-            if left:
-                columns, x = torch.cat([own for own, _ in level]), _side_by_side([y for _, y in level])
+            shifts = [shift_of(reach.structure, flow, aggregation, x.device).toward(reach, left) for flow in self.flows]
+            columns = torch.cat([columns + width * (1 + n * (1 + self._paths(left))) for n in range(len(shifts))])
+            y = allocate(x, reach.count(left) if left else 0, len(columns))  # the last hop is never whole
+            for rows in row_slices(reach.count(left), _BLOCK_ROWS):
+                block = torch.cat([shift.rows(rows)(x) for shift in shifts], 1)
+                if left:
+                    y[rows] = block
+                else:
+                    yield Piece(rows, columns, block)
+            x = y
+            yield from _pieces(reach, x, left, columns) if left else ()
 
 
-def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    """``torch.cat`` along the columns, in a file if memory is short."""
-    if len(parts) == 1 or parts[0].requires_grad:
-        return torch.cat(list(parts), 1) if parts[1:] else parts[0]
-    return torch.cat(list(parts), 1, out=allocate(parts[0], len(parts[0]), len(parts) * parts[0].shape[1]))
+def _pieces(reach: Reach, x: Tensor, hops: int, columns: Tensor) -> Iterator[Piece]:
+    places = reach.places(hops)
+    for rows in row_slices(reach.count(), _BLOCK_ROWS):
+        yield Piece(rows, columns, x[rows] if places is None else x.index_select(0, places[rows].to(x.device)))

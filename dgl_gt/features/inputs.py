@@ -9,7 +9,8 @@ from torch import Tensor
 
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.blocks import RowBlocks, is_large
-from dgl_gt.features.preprocessor import Piece, Preprocessor
+from dgl_gt.features.context import Piece
+from dgl_gt.features.preprocessor import Preprocessor
 from dgl_gt.features.sparse import SparseRows
 
 

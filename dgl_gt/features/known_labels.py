@@ -19,7 +19,6 @@ from dgl_gt.features.similarity import Kernel
 from dgl_gt.graph.edges import flows_of
 from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import Structure
-from dgl_gt.memory import allocate
 from dgl_gt.ops.shift import shift_of
 
 _LIMIT = 20.0  # columns are cut off at this many standard deviations
@@ -75,11 +74,14 @@ class KnownLabels(nn.Module):
         self, structure: Structure, kernels: list[Kernel], labels: Tensor, visible: Tensor, nodes: Tensor | None = None
     ) -> Tensor:
         """For all nodes, or some ascending ones. ``visible`` is boolean ``[N]``: no other row of ``labels`` is read."""
-        reach = Reach(structure, nodes)
-        columns = allocate(self.basis, reach.count(), self.width)
-        for rows, block in self._unscaled(reach, kernels, labels, visible):
-            torch.clamp(block.sub_(self.scaler.mean).div_(self.scaler.std), -_LIMIT, _LIMIT, out=columns[rows])
-        return columns
+        return torch.cat([block for _, block in self.blocks(structure, kernels, labels, visible, nodes)])
+
+    def blocks(
+        self, structure: Structure, kernels: list[Kernel], labels: Tensor, visible: Tensor, nodes: Tensor | None
+    ) -> Iterator[Block]:
+        """The same, in consecutive blocks of rows."""
+        for rows, block in self._unscaled(Reach(structure, nodes), kernels, labels, visible):
+            yield rows, block.sub_(self.scaler.mean).div_(self.scaler.std).clamp_(-_LIMIT, _LIMIT)
 
     def _unscaled(self, reach: Reach, kernels: list[Kernel], labels: Tensor, visible: Tensor) -> Iterator[Block]:
         signal = self._signal(labels, visible)

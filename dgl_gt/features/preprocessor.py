@@ -1,14 +1,14 @@
 """From raw features to a model's input."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.dgl_import import DGLGraph
-from dgl_gt.data.blocks import Filling, RowBlocks, put_rows, row_slices
-from dgl_gt.features.context import Context, Group
+from dgl_gt.data.blocks import Filling, RowBlocks, put_rows
+from dgl_gt.features.context import Context, Piece
 from dgl_gt.features.ranks import Ranks
 from dgl_gt.features.scaling import Scaler
 from dgl_gt.graph.reach import Reach
@@ -16,15 +16,6 @@ from dgl_gt.graph.structure import structure_of
 from dgl_gt.memory import available_bytes, format_bytes
 
 _LIMIT = 10.0  # context features are cut off at this many standard deviations
-_PANEL = 32  # context columns that are held together, at least
-
-
-class Piece(NamedTuple):
-    """Some rows of some columns. A node's own columns come first, in one piece whose ``columns`` is None."""
-
-    rows: slice | Tensor
-    columns: Tensor | None
-    values: Tensor
 
 
 class Preprocessor(nn.Module):
@@ -70,7 +61,10 @@ class Preprocessor(nn.Module):
         return out
 
     def pieces(self, graph: DGLGraph, x: RowBlocks, nodes: Tensor | None, scaled: bool = True) -> Iterator[Piece]:
-        """What ``forward`` gives, piece by piece. It reads the features once, and only those that the nodes reach."""
+        """What ``forward`` gives, piece by piece. It reads the features once, and only those that the nodes reach.
+
+        A node's own columns come first, all in one piece, whose ``columns`` is None.
+        """
         if len(x) != graph.num_nodes():
             raise ValueError(f"the graph has {graph.num_nodes():,} nodes, but the features have {len(x):,} rows.")
         reach, context = Reach(structure_of(graph), nodes), self.context
@@ -89,17 +83,10 @@ class Preprocessor(nn.Module):
                 yield Piece(places[rows][kept], None, own[kept])
         if context is None:
             return
-        groups, panel, left = context(reach, carried.whole()), list[Group](), context.width
+        pieces = context(reach, carried.whole())
         del carried
-        for group in groups:
-            panel.append(group)
-            left -= len(group[0])
-            del group
-            if len(columns := torch.cat([own for own, _ in panel])) >= _PANEL or not left:
-                for rows in row_slices(reach.count()):
-                    block = torch.cat([values[rows] for _, values in panel], 1)
-                    yield Piece(rows, self.own_width + columns, self._scale(block, columns) if scaled else block)
-                panel.clear()
+        for rows, columns, values in pieces:
+            yield Piece(rows, self.own_width + columns, self._scale(values.clone(), columns) if scaled else values)
 
     def _own(self, rows: Tensor) -> Tensor:
         """Contiguous, so that each reader need not make it so."""

@@ -1,5 +1,6 @@
 """The trained layers around a network: one that reads the inputs of every kind, and a vote on its outputs."""
 
+import copy
 from typing import Literal
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.features.inputs import Inputs, optional
 from dgl_gt.features.known_labels import KnownLabels
+from dgl_gt.nn.hybrid import HybridTransformer
 from dgl_gt.nn.layers import Layer, Linear
 from dgl_gt.ops import linear, rowwise
 
@@ -110,6 +112,23 @@ class Member(nn.Module):
 
     def penalty(self) -> Tensor:
         return self.projection.penalty()
+
+    def folded(self) -> "Member":
+        """For evaluation: the same function with the network's first linear map inside a narrower projection."""
+        network = self.network
+        if type(network) is not HybridTransformer or any(
+            each._forward_hooks or each._forward_pre_hooks for each in self.modules()
+        ):
+            return self
+        if network.hidden > network.in_feats:
+            return self
+        projection, weight = copy.deepcopy(self.projection).requires_grad_(False), network.input.weight
+        for layer, bias in ((projection.dense, network.input.bias), (projection.labels, 0)):
+            if layer is not None:
+                layer.weight.data, layer.bias.data = weight @ layer.weight, weight @ layer.bias + bias
+        if projection.sparse is not None:
+            projection.sparse.data = projection.sparse @ weight.T
+        return Member(network.after_input(), projection, self.kind)
 
     def forward(self, graph: DGLGraph, inputs: Inputs) -> Tensor:
         outputs = self.network(graph, self.projection(inputs), *optional(inputs.edges))

@@ -37,9 +37,9 @@ def check_fits(pairs: int, hops: int, amount: str = "", bytes_a_pair: int = _BYT
         )
 
 
-@kernel("void(i8[::1], i4[::1], i8, i8, i8[::1], i8[::1], i4[::1], i8)")
-def _search(indptr, indices, hops, first_row, sizes, starts, out, threads):  # type: ignore[no-untyped-def]
-    """Breadth-first search from each row. Writes ``sizes``, and the nodes found where ``out`` is not empty."""
+@kernel("void(i8[::1], i4[::1], i8, i8[::1], i8[::1], i8[::1], i4[::1], i8)")
+def _search(indptr, indices, hops, roots, sizes, starts, out, threads):  # type: ignore[no-untyped-def]
+    """Breadth-first search from each root. Writes ``sizes``, and the nodes found where ``out`` is not empty."""
     count = len(indptr) - 1
     for thread in numba.prange(threads):
         seen = np.zeros(count, np.int32)
@@ -47,8 +47,8 @@ def _search(indptr, indices, hops, first_row, sizes, starts, out, threads):  # t
         for stripe in range(thread * _STRIPE, len(sizes), threads * _STRIPE):
             for row in range(stripe, min(stripe + _STRIPE, len(sizes))):
                 stamp = np.int32(row + 1)
-                queue[0] = first_row + row
-                seen[first_row + row] = stamp
+                queue[0] = roots[row]
+                seen[roots[row]] = stamp
                 head, tail = np.uint64(0), np.uint64(1)  # unsigned indices skip the test for negative ones
                 for _ in range(hops):
                     frontier_end = tail
@@ -80,14 +80,14 @@ def least_pairs(adjacency: Pattern, hops: int) -> int:
 
 
 def _search_rows(
-    adjacency: Pattern, hops: int, first: int, sizes: np.ndarray, starts: np.ndarray, out: np.ndarray
+    adjacency: Pattern, hops: int, roots: np.ndarray, sizes: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> Iterator[int]:
-    """Search from the rows of ``sizes`` in short launches, between which Ctrl-C is heard. Yields how many are done."""
+    """Search from the roots in short launches, between which Ctrl-C is heard. Yields how many are done."""
     arrays, hops = (adjacency.indptr.numpy(), adjacency.indices.numpy()), min(hops, adjacency.num_rows)
     done, step = 0, _STRIPE * thread_count() + _EDGES_A_LAUNCH // (adjacency.num_pairs + 1)
     while done < len(sizes):
         started, rows = clock(), slice(done, done + step)
-        _search(*arrays, hops, first + done, sizes[rows], starts[rows], out, thread_count())
+        _search(*arrays, hops, roots[rows], sizes[rows], starts[rows], out, thread_count())
         done, step = rows.stop, step * 8 if clock() - started < _QUICK_SECONDS else step
         yield done
 
@@ -97,9 +97,17 @@ def khop_sizes(adjacency: Pattern, hops: int, must_fit: bool = False) -> Tensor:
     if hops == 1:
         return adjacency.degrees + 1
     sizes = np.zeros(adjacency.num_rows, np.int64)
-    for done in _search_rows(adjacency, hops, 0, sizes, sizes, _NOTHING):
+    for done in _search_rows(adjacency, hops, np.arange(len(sizes)), sizes, sizes, _NOTHING):
         if must_fit:
             check_fits(int(sizes[:done].sum()), hops, "at least " if done < len(sizes) else "")
+    return torch.from_numpy(sizes)
+
+
+def sizes_of_rows(adjacency: Pattern, hops: int, rows: Tensor) -> Tensor:
+    """``khop_sizes`` of some rows."""
+    sizes = np.zeros(len(rows), np.int64)
+    for _ in _search_rows(adjacency, hops, rows.numpy(), sizes, sizes, _NOTHING):
+        pass
     return torch.from_numpy(sizes)
 
 
@@ -107,9 +115,8 @@ def khop_rows(adjacency: Pattern, hops: int, sizes: Tensor, rows: slice = ALL) -
     """A block of rows of the exact pattern, given ``khop_sizes``."""
     indptr = offsets_of(sizes[rows])
     out = torch.empty(int(indptr[-1]), dtype=torch.int32)
-    for _ in _search_rows(
-        adjacency, hops, rows.start or 0, np.empty(len(indptr) - 1, np.int64), indptr.numpy(), out.numpy()
-    ):
+    roots = np.arange(*rows.indices(adjacency.num_rows))
+    for _ in _search_rows(adjacency, hops, roots, np.empty_like(roots), indptr.numpy(), out.numpy()):
         pass
     return Pattern(indptr, out, adjacency.num_cols).known_symmetric(adjacency._symmetric and rows == ALL)
 

@@ -1,40 +1,17 @@
-"""What a forward pass will cost in time and memory, and the blocks that keep it within a budget."""
+"""What a forward pass will cost in memory, and the blocks that keep it within a budget."""
 
-import torch
 from torch import nn
 
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.devices import device_of
-from dgl_gt.graph.khop import least_pairs
 from dgl_gt.graph.structure import Graph, structure_of
+from dgl_gt.inference.duration import check_duration
 from dgl_gt.memory import available_bytes, format_bytes, parse_bytes
-from dgl_gt.nn.attention import DenseAttention, SparseAttention
 from dgl_gt.nn.executor import Blocks
 from dgl_gt.nn.networks import Network
 
 _LEAST_ROWS = 64
 _MOST_ROWS = {"cpu": 2**14, "cuda": 2**20}  # on the CPU, a larger block leaves the cache
-# Rough rates of attention, in pairs x width a second (on the CPU, a thread), for refusing jobs that take hours.
-_DENSE_RATE = {"cpu": 1.5e10, "cuda": 5e12}
-_SPARSE_RATE = {"cpu": 5e9, "cuda": 1e11}
-
-
-def check_duration(model: nn.Module, graph: Graph, max_hours: float, passes: int = 1) -> None:
-    """Refuse forward passes whose attention alone is estimated to take more than ``max_hours``."""
-    structure, device = structure_of(graph), device_of(model).type
-    seconds = 0.0
-    for layer in model.modules():
-        if isinstance(layer, DenseAttention):
-            seconds += float(structure.sizes.double().square().sum()) * layer.hidden / _DENSE_RATE[device]
-        elif isinstance(layer, SparseAttention) and layer.hops > 1 and layer.max_neighbors is None:
-            pairs = sum(least_pairs(structure.adjacency(flow), layer.hops) for flow in layer.flows)
-            seconds += pairs * layer.hidden / _SPARSE_RATE[device]
-    hours = passes * seconds / 3600 / (torch.get_num_threads() if device == "cpu" else 1)
-    if hours > max_hours:
-        raise ValueError(
-            f"attention over {structure.num_nodes:,} nodes would take about {hours:.3g} hours, and max_hours is "
-            f"{max_hours:g}. Raise max_hours to proceed, or use a GPU, or a sparse model (sgt-rpearl) at 1 hop."
-        )
 
 
 def row_bytes(model: Network) -> int:

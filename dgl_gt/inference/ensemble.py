@@ -21,6 +21,7 @@ from dgl_gt.graph.structure import Structure, structure_of
 from dgl_gt.inference.meter import Meter, cells_of
 from dgl_gt.inference.run import Outputs, infer
 from dgl_gt.inference.scope import Scope
+from dgl_gt.memory import IN_ORDER, allocate, set_aside
 
 RunNetwork = Callable[[nn.Module, DGLGraph, Callable[[], Tensor], Tensor | None], Outputs]
 """Runs a network on a graph, given a function that makes its features, and its edge features."""
@@ -104,6 +105,8 @@ class Ensemble:
             self.edges = scope.edges(inputs.edges)
             if scope.nodes is not None:
                 inputs = inputs.take(scope.nodes)
+            if isinstance(inputs, Streamed):
+                self.members = [each.folded() for each in members]
             project = self._streamed if isinstance(inputs, Streamed) else self._whole
             self.projected, self.own = project(inputs, alone)  # type: ignore[arg-type]
 
@@ -116,7 +119,7 @@ class Ensemble:
 
     def _streamed(self, inputs: Streamed, alone: Member | None) -> tuple[list[Tensor], Tensor | None]:
         projections = [member.projection for member in self.members]
-        prior, width = projections[0].prior, projections[0].dense.out_features
+        prior, width = projections[0].prior, len(projections[0].dense.weight)
         filling, projected = [Filling(prior, self.rows, width) for _ in projections], list[Tensor]()
         own = None if alone is None else prior.new_empty(self.rows, len(prior))
         for rows, columns, values in inputs.pieces(None):
@@ -134,23 +137,31 @@ class Ensemble:
         for projection, h in zip(projections, projected, strict=True):
             if projection.sparse is not None and inputs.sparse is not None:
                 h += inputs.sparse.times(projection.sparse)
-        return projected, None if own is None else own.cpu()
+        return [set_aside(h, IN_ORDER) for h in projected], None if own is None else own.cpu()
 
     def __call__(self, labels: Tensor | None, visible: Tensor) -> Outputs:
         """The members' mean outputs given the ``visible`` labels, and the first one's embeddings."""
         with self.meter.stage(self.label_cells):
-            arguments = self.structure, self.kernels, labels, visible, self.scope.nodes
-            known = None if self.known is None else self.known(*arguments)
-        votes, shares = [each.projection.voted(known) for each in self.members], [known] * len(self.members)
-        del known  # the last member takes the only reference, so that it can free them
+            inputs, votes = self._with_labels(labels, visible)
         outputs, embeddings = [], list[Tensor | None]()
-        for member, h, voted in zip(self.members, self.projected, votes, strict=True):
-            with self.meter.network(member.network, self.rows):
-                x = functools.partial(lambda each, h: each.with_labels(h, shares.pop()), member.projection, h)
-                result = self.run(member.network, self.scope.graph, x, self.edges)
+        for member, voted in zip(self.members, votes, strict=True):
+            with self.meter.network(member.network, self.rows):  # it takes the only reference, and can free its input
+                result = self.run(member.network, self.scope.graph, functools.partial(inputs.pop, 0), self.edges)
             outputs.append(member.projection.finish(result.outputs, voted))
             embeddings = embeddings or [result.embeddings]
         return Outputs(torch.stack(outputs).mean(0) if outputs[1:] else outputs[0], embeddings[0])
+
+    def _with_labels(self, labels: Tensor | None, visible: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Each member's inputs, and its linear model's outputs."""
+        projections = [member.projection for member in self.members]
+        if self.known is None or labels is None:
+            return list(self.projected), [each.prior for each in projections]
+        inputs = [allocate(h, *h.shape, share=IN_ORDER) for h in self.projected]
+        votes = [allocate(each.prior, self.rows, len(each.prior), share=IN_ORDER) for each in projections]
+        for rows, columns in self.known.blocks(self.structure, self.kernels, labels, visible, self.scope.nodes):
+            for projection, h, x, voted in zip(projections, self.projected, inputs, votes, strict=True):
+                x[rows], voted[rows] = projection.with_labels(h[rows], columns), projection.voted(columns)
+        return inputs, votes
 
 
 def run_members(

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from dgl_gt.graph.pattern import ALL
 from dgl_gt.graph.structure import Neighborhoods, Structure
-from dgl_gt.memory import allocate
+from dgl_gt.memory import IN_ORDER, allocate
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def by_rows(layer: Callable[..., Tensor], *inputs: Any, overwrite: Tensor | None
         if len(block) == count:
             overwrite = block
         else:
-            overwrite = allocate(block, count, *block.shape[1:]) if overwrite is None else overwrite
+            overwrite = allocate(block, count, *block.shape[1:], share=IN_ORDER) if overwrite is None else overwrite
             overwrite[rows] = block
         if blocks.on_rows is not None and isinstance(layer, nn.Module):
             blocks.on_rows(len(block))

@@ -1,10 +1,12 @@
 """A transformer that trains well when deep: each layer adds a self path and a convolution to its attention."""
 
+import copy
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from dgl_gt.graph.structure import Graph, Structure, structure_of
+from dgl_gt.nn.attention import Attention
 from dgl_gt.nn.edges import EdgeInput, Edges, call_part, edge_feats_of
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
@@ -34,7 +36,8 @@ class HybridBlock(Layer):
     def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
         mixed = call_part(self.attention, structure, x, edge_features)  # first, while no other large tensor is held
-        return by_rows(self._merged, mixed, call_part(self.local, structure, x, edge_features), x)
+        filtered, spent = call_part(self.local, structure, x, edge_features), isinstance(self.attention, Attention)
+        return by_rows(self._merged, mixed, filtered, x, overwrite=mixed if spent and mixed.dtype == x.dtype else None)
 
     def _merged(self, mixed: Tensor, filtered: Tensor, x: Tensor) -> Tensor:
         return self.merge(self.out(self.activate(filtered + mixed)), x)
@@ -64,7 +67,15 @@ class HybridTransformer(Network):
     def resident_width(self) -> int:
         return self.whole_width - 3 * self.hidden  # all but the keys and values is read and written in order
 
+    def after_input(self) -> "HybridTransformer":
+        """For evaluation: this network on the outputs of ``input``, which it overwrites. It shares the weights."""
+        rest = copy.copy(self)
+        rest._modules, rest.in_feats = {**self._modules, "input": None}, self.hidden
+        return rest
+
     def stem(self, structure: Structure, x: Tensor, edges: Edges | None) -> Tensor:
+        if self.input is None:
+            return x.relu_()
         return by_rows(lambda rows: self.activate(self.input(rows)).to(x.dtype), x)
 
     def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:

@@ -45,6 +45,10 @@ class Shift:
             add = by_row(x, self.diagonal) if add is None else add + by_row(x, self.diagonal)
         return scaled_product(self.pattern, x, self.left, self.right, add)
 
+    def rows(self, rows: slice) -> "Shift":
+        """A block of consecutive rows. It must have no diagonal."""
+        return Shift(self.pattern.rows(rows), None if self.left is None else self.left[rows], self.right)
+
     def toward(self, reach: Reach, hops: int) -> "Shift":
         """The part that makes a matrix at ``hops`` from one at ``hops + 1``. It must have no diagonal."""
         if (rows := reach.within(hops)) is None:

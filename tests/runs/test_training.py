@@ -176,7 +176,7 @@ def test_context_is_the_mean_along_each_path_pattern(awkward_graph, dense_adjace
     a = matrix / (degrees[:, :1] * degrees[:, 1]).sqrt().clamp(min=1)
     walks = [(path.sum(1, keepdim=True) + 0.01).log() for path in (a, a @ a, a.T @ a, a.T, a @ a.T, a.T @ a.T)]
     expected = torch.cat([*(path @ signals for path in paths), *walks, into @ x, out @ x], 1)
-    columns, groups = zip(*context(graph, x), strict=True)
+    _, columns, groups = zip(*context(graph, x), strict=True)
     assert_close(torch.cat(groups, 1)[:, torch.cat(columns).argsort()], expected)
     assert context.width == expected.shape[1]
 

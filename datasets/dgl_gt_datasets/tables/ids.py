@@ -13,6 +13,8 @@ from dgl_gt_datasets.tables import cells
 from dgl_gt_datasets.tables.names import count
 from dgl_gt_datasets.tables.table import Table
 
+_SPREAD = 4  # integer ids span at most so many times their number to be looked up directly
+
 
 def identities(column: pl.Series, table: Table) -> pl.Series:
     """What ids are compared by: their text. Integers stand for theirs, which is faster."""
@@ -96,8 +98,10 @@ class Nodes:
         sizes = [len(frame) for frame, _ in tables]
         texts = [pl.col(name).cast(pl.String) for name in ("graph", "id") if name in index.columns]
         keys = [key for text in texts for key in (text.str.len_bytes(), text)]
+        if index["id"].dtype.is_integer() and not (index["id"] < 0).any():  # the same order, without making the text
+            keys[-2:] = [pl.col("id")]
         if len(tables) > 1:
-            keys.insert(-2, pl.lit(pl.Series("type", np.repeat(np.arange(len(sizes)), sizes))))
+            keys.insert(2 * len(texts) - 2, pl.lit(pl.Series("type", np.repeat(np.arange(len(sizes)), sizes))))
         rows = index.select(pl.arg_sort_by(keys))[:, 0].to_numpy().astype(np.int64)
         positions = np.empty_like(rows)
         positions[rows] = np.arange(len(rows))
@@ -141,6 +145,14 @@ class Nodes:
         """The node of this type for each row of identities, or null."""
         known = self.index.select(ends.columns).with_row_index("node")
         known, ends = comparable(known if len(self.dtypes) == 1 else known.filter(self.types == kind), ends)
+        if ends.columns == ["id"] and known["id"].dtype == pl.Int64 and len(ids := known["id"].to_numpy()):
+            low, high = int(ids.min()), int(ids.max())
+            if high - low < min(_SPREAD * len(ids), 2**31):  # a table to look them up in is far faster than a join
+                nodes = pl.repeat(None, high - low + 1, dtype=pl.UInt32, eager=True).scatter(ids - low, known["node"])
+                places = pl.when(pl.col("id").is_between(low, high)).then(
+                    (pl.col("id") - low).cast(pl.UInt32, strict=False)
+                )
+                return nodes.gather(ends.select(places)[:, 0])
         return ends.join(known, on=ends.columns, how="left", maintain_order="left")["node"]
 
 

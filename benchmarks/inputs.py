@@ -32,6 +32,7 @@ def _part(name, fraction):
 INPUTS = {
     "arxiv": (lambda: _data("arxiv-year").graph, "undirected"),
     "arxiv-0.1": (lambda: _part("arxiv-year", 0.1), "undirected"),
+    "arxiv-35k": (lambda: sample(_data("arxiv-year"), num_nodes=35_000, sampler="random-walk").graph, "undirected"),
     "cnr-2000": (_cnr, "forward"),
     "reddit-32": (lambda: _threads(32), "undirected"),
     "reddit-8": (lambda: _threads(8), "undirected"),

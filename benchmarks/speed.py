@@ -133,6 +133,7 @@ JOBS = {
     "sgt-rpearl-1": (step_of("sgt-rpearl"), ONE_HOP),
     "exphormer": (step_of("exphormer"), [name for name in ONE_HOP if name != "cnr-2000"]),  # PyG would need over 20 GB
     "gcn": (step_of("gcn", dropout=0.5), ONE_HOP),
+    "gcn-3x128": (step_of("gcn", dropout=0.5, num_layers=3, hidden=128), ["arxiv-35k"]),
     "tagcn": (step_of("tagcn", dropout=0.5), ONE_HOP),
     "gt-rpearl": (step_of("gt-rpearl"), ["reddit-32"]),
     "gt": (step_of("gt"), ["squirrel", "digits"]),

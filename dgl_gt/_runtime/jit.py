@@ -107,7 +107,8 @@ def _compile(function: Kernel, signature: str, constants: tuple[object, ...]) ->
     """A cache that is missing, damaged, full or read-only costs a compilation and nothing else."""
     start, digest = time.perf_counter(), _sources_digest(Path(function.__code__.co_filename).parent)
     function.__qualname__ = "_".join([function.__name__, *map(str, constants), digest])
-    jit = functools.partial(numba.njit, parallel=dict(_ONLY_PRANGE), nogil=True, error_model="numpy")
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    jit = functools.partial(numba.njit, parallel=dict(_ONLY_PRANGE), **options)
     dispatcher: Any = jit()(function)
     try:
         dispatcher.enable_caching()

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from dgl_gt import dgl, ops
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.ops import reference
+from dgl_gt.ops.propagate import scaled_product
 
 
 def assert_matches(function, expected, *inputs, tolerance=2e-4):
@@ -150,6 +151,18 @@ def test_propagate_matches_dense_product(awkward_graph, dense_adjacency, weighte
             lambda x: torch.tensordot(dense_adjacency(graph), x, 1),
             torch.randn(40, *shape),
         )
+
+
+@pytest.mark.parametrize("width", [1, 9, 17, 32, 70, 128])
+def test_a_scaled_product_of_any_width_on_strided_rows(awkward_graph, dense_adjacency, width):
+    graph, (left, right) = awkward_graph(), torch.rand(2, 40)
+    matrix = left[:, None] * dense_adjacency(graph) * right
+    assert_matches(
+        lambda x, add: scaled_product(graph, x[:, 1:], left, right, add),
+        lambda x, add: matrix @ x[:, 1:] + add,
+        torch.randn(40, width + 1),
+        torch.randn(width),
+    )
 
 
 @pytest.mark.parametrize("sizes", [[30], [5, 0, 70, 1, 7, 70, 3]])

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from dgl_gt._runtime.jit import thread_count
+from dgl_gt.ops.cpu import tile_kernels
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output, row_bounds
 from dgl_gt.ops.cpu.attention_kernels import RUN, Kernels, kernels
+from dgl_gt.ops.cpu.tiles import Tiles, tiles_of
 from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
+_TILED_DIM = 32  # the widest head of which a tile's rows fit in registers
 _GAP = 32  # unused rows after a thread's scratch, so that it shares no cache line with the next
 _NO_KINDS, _NO_SLOTS = np.empty(0, np.uint8), np.empty(0, np.int32)
 _NO_SUMS = np.empty((0, 0, 0), np.float32)
@@ -36,18 +39,35 @@ def _optional(x: Tensor | None) -> np.ndarray:
     return ABSENT if x is None else matrix(x)
 
 
-def _pattern(pattern: Csr) -> tuple[np.ndarray, ...]:
-    """The rows of each thread, and the pattern's arrays."""
+def _tiles(pattern: Csr, others: Tensor, scoring: Scoring) -> Tiles | None:
+    """The pattern's tiles, where attention is plain. ``others`` has a row for each of its columns."""
+    is_plain = not scoring.dropout and scoring.clamp == math.inf and all(x is None for x in scoring.learned)
+    suits = is_plain and others.dtype == torch.float32 and others.shape[2] <= _TILED_DIM
+    return tiles_of(pattern.indptr, pattern.indices, len(others)) if suits else None
+
+
+def _pattern(pattern: Csr, tiles: Tiles | None) -> tuple[np.ndarray, ...]:
+    """The rows of each thread, and the pattern's arrays. Rows in tiles are empty."""
+    if tiles is not None:
+        return row_bounds(tiles.indptr), tiles.indptr, tiles.indices, _NO_KINDS, _NO_SLOTS
     starts, kinds = pattern.indptr.numpy(), _NO_KINDS if pattern.kinds is None else pattern.kinds.numpy()
     slots = _NO_SLOTS if pattern.slots is None else pattern.slots.numpy()
     return row_bounds(starts), starts, pattern.indices.numpy(), kinds, slots
 
 
+def _on_tiles(which: int, tiles: Tiles | None, *operands: Tensor | None) -> None:
+    if tiles is not None and operands[0] is not None:
+        heads, head_dim = operands[0].shape[1:]
+        scratch = tile_kernels.scratch_for(thread_count(), heads, head_dim)
+        tile_kernels.kernels(head_dim)[which](*tiles.by_thread(), scratch, *map(_optional, operands))
+
+
 def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tuple[Tensor, Tensor]:
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
     out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
-    chosen, options = _select(q, scoring)
-    chosen.forward(*_pattern(rows), *options, *map(matrix, (q, k, v, lse, out)))
+    (chosen, options), tiles = _select(q, scoring), _tiles(rows, k, scoring)
+    chosen.forward(*_pattern(rows, tiles), *options, *map(matrix, (q, k, v, lse, out)))
+    _on_tiles(0, tiles, q, k, v, lse, out)
     return out, lse
 
 
@@ -61,9 +81,11 @@ def backward(
     by_thread = [_NO_SUMS if x is None else x.flatten(-2).flatten(1, -2).numpy() for x in (dkinds, dmaps)]
     dbias, dedges = (None if x is None else new_output(x).zero_() for x in (bias, edges))
     mapped = None if edges is None else new_output(lse, len(q), 2 * q.shape[1] * edges.shape[1])
-    shared = [*options, *map(_optional, (q, k, v, lse, torch.empty_like(lse), mapped, grad))]
+    shared = [*options, *map(_optional, (q, k, v, lse, deltas := torch.empty_like(lse), mapped, grad))]
     sums = *by_thread, _optional(dbias), _optional(dedges), scoring.shared_slots
-    chosen.by_destination(*_pattern(rows), *shared, matrix(out), matrix(dq), *sums)
-    chosen.by_source(*_pattern(columns), *shared, matrix(dk), matrix(dv))
+    chosen.by_destination(*_pattern(rows, tiles := _tiles(rows, k, scoring)), *shared, matrix(out), matrix(dq), *sums)
+    _on_tiles(1, tiles, q, grad, k, v, lse, deltas, dq, None)
+    chosen.by_source(*_pattern(columns, tiles := _tiles(columns, q, scoring)), *shared, matrix(dk), matrix(dv))
+    _on_tiles(1, tiles, k, v, q, grad, lse, deltas, dk, dv)
     dkinds, dmaps = (None if x is None else x.sum(0) for x in (dkinds, dmaps))
     return dq, dk, dv, *(lse.new_empty(0) if x is None else x for x in (dkinds, dbias, dedges, dmaps))

@@ -5,6 +5,7 @@ Numba does not vectorise short inner loops well. A value of this type lives in r
 processor's own vector width. Arrays of uint16 are read and written as bfloat16.
 """
 
+import functools
 import math
 import operator
 
@@ -230,6 +231,58 @@ def tile(_, vector, like):
     """Repeat the whole vector, to the length of ``like``: the reverse of ``fold``."""
     lanes = [lane % vector.lanes for lane in range(like.lanes)]
     return like(vector, like), lambda _, builder, __, args: _shuffle(builder, args[0], lanes)
+
+
+def _pieces_and_factors(context, builder, args, kind, lanes):
+    """The pieces of ``lanes`` in ``args[0]``, each with the next value from ``array[row, column:]`` in all lanes."""
+    pointer = _address(context, builder, kind, *args[-3:])
+    for place in range(args[0].type.count // lanes):
+        piece = _shuffle(builder, args[0], range(place * lanes, (place + 1) * lanes))
+        yield piece, _broadcast(builder, builder.load(builder.gep(pointer, [_I32(place)])), lanes)
+
+
+@intrinsic
+def dots(_, matrix, like, array, row, column):
+    """``array[row, column:] @ matrix``, for a matrix whose rows are as long as ``like`` and lie end to end."""
+
+    def generate(context, builder, _, args):
+        sums = []
+        for piece, factor in _pieces_and_factors(context, builder, args, array, like.lanes):
+            product = builder.fmul(piece, factor, flags=_FUSE)
+            sums.append(builder.fadd(sums.pop(0), product, flags=_FUSE) if len(sums) == 2 else product)
+        return functools.reduce(builder.fadd, sums)
+
+    return like(matrix, like, array, types.intp, types.intp), generate
+
+
+@intrinsic
+def add_outer(_, matrix, vector, array, row, column):
+    """Such a matrix, plus the outer product of ``array[row, column:]`` and a vector."""
+
+    def generate(context, builder, _, args):
+        pieces = [
+            builder.fadd(piece, builder.fmul(args[1], factor, flags=_FUSE), flags=_FUSE)
+            for piece, factor in _pieces_and_factors(context, builder, args, array, vector.lanes)
+        ]
+        while len(pieces) > 1:  # join them in pairs. An odd one is doubled, and its copy is cut off at the end
+            pairs = zip(pieces[::2], [*pieces[1::2], pieces[-1]], strict=False)
+            pieces = [_shuffle(builder, low, range(2 * low.type.count), high) for low, high in pairs]
+        return _shuffle(builder, pieces[0], range(matrix.lanes))
+
+    return matrix(matrix, vector, array, types.intp, types.intp), generate
+
+
+@intrinsic
+def where_bits(_, bits, vector, other):
+    """The lanes of a vector whose bits are set in an integer, and a number in the others."""
+
+    def generate(context, builder, _, args):
+        chosen = builder.bitcast(
+            builder.trunc(args[0], ir.IntType(vector.lanes)), ir.VectorType(ir.IntType(1), vector.lanes)
+        )
+        return builder.select(chosen, args[1], _broadcast(builder, args[2], vector.lanes))
+
+    return vector(types.uint64, vector, types.float32), generate
 
 
 @intrinsic

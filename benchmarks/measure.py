@@ -1,6 +1,5 @@
 """Time and peak memory of a call. Peak memory on the host needs Linux."""
 
-import ctypes
 import gc
 import re
 import statistics
@@ -8,6 +7,8 @@ import time
 from pathlib import Path
 
 import torch
+
+from dgl_gt.memory import release
 
 
 def _status(field):
@@ -30,7 +31,7 @@ def peak_bytes(call, device="cpu"):
         before = torch.cuda.memory_allocated()
         call()
         return torch.cuda.max_memory_allocated() - before
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    release()
     Path("/proc/self/clear_refs").write_text("5")
     before = _status("VmRSS")
     call()

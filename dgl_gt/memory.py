@@ -15,6 +15,8 @@ import psutil
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime import recycling
+
 # By the controller in /proc/self/cgroup, for version 2 and version 1: the mount, the limit's file, the usage's file,
 # and the entries of memory.stat for cached files, which count as used but can be dropped.
 _CGROUPS = {
@@ -55,7 +57,7 @@ def in_file(like: Tensor, *shape: int) -> Tensor:
         with tempfile.TemporaryFile() as file:
             if hasattr(os, "posix_fallocate"):  # else a full disk would show only later, as a crash
                 os.posix_fallocate(file.fileno(), 0, size)
-            return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)
+            return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape).detach()
     except OSError as error:
         raise MemoryError(
             f"memory is short, and {format_bytes(size)} cannot go to a file in {tempfile.gettempdir()}: "
@@ -75,6 +77,7 @@ def set_aside(x: Tensor, share: float = _LONG_LIVED) -> Tensor:
 
 def release() -> None:
     """Give back to the system what has been freed. glibc keeps it otherwise, and cannot use it for larger arrays."""
+    recycling.drop_idle()
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
 

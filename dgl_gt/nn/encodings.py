@@ -13,7 +13,7 @@ from dgl_gt.nn.executor import current_blocks, graph_for
 from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
 
-_GROUP_FLOATS = 2**25  # the size of one activation of a group of probes
+_GROUP_FLOATS = 2**24  # the size of one activation of a group of probes
 
 
 class GNNEncoding(Layer):

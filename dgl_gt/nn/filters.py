@@ -1,19 +1,21 @@
 """Graph convolutional filters, and stacks of them: the paper's equation 2."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt.graph.edges import flows_of
-from dgl_gt.graph.structure import Graph, structure_of
+from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.edges import EdgeInput, EdgeSum, call_part, edge_feats_of, edges_of
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Rowwise
 from dgl_gt.ops import linear
-from dgl_gt.ops.shift import Shift, check_aggregation, shift_of
+from dgl_gt.ops.shift import Compact, Shift, check_aggregation, compact_shift_of, shift_of
+
+_WORTH_CUTTING = 2**19  # numbers in a layer's input
 
 
 class GraphFilter(Layer):
@@ -66,9 +68,33 @@ class GraphFilter(Layer):
         structure = structure_of(graph, x)
         edges = edges_of(structure, edge_features, self.edge_feats, self.bias)
         shifts = [shift_of(structure, flow, self.aggregation, x.device, self.loops) for flow in self.flows]
-        # Propagate at whichever width is smaller.
-        y = self._shift_first(shifts, x) if self.in_feats < self.out_feats else self._weigh_first(shifts, x)
+        if compact := self._compact_shifts(structure, x):
+            y = self._on_filled_rows(compact, x)
+        else:  # propagate at whichever width is smaller
+            y = self._shift_first(shifts, x) if self.in_feats < self.out_feats else self._weigh_first(shifts, x)
         return y if self.edge_sum is None else call_part(self.edge_sum, structure, y, edges)
+
+    def _compact_shifts(self, structure: Structure, x: Tensor) -> list[Compact]:
+        """Those that spare a training step most of its matrix products, or none."""
+        if (
+            self.order < 2
+            or self.in_feats != self.out_feats
+            or not torch.is_grad_enabled()
+            or x.numel() < _WORTH_CUTTING
+        ):
+            return []
+        found = [compact_shift_of(structure, flow, self.aggregation, x.device) for flow in self.flows]
+        return [] if any(each is None for each in found) else found  # type: ignore[return-value]
+
+    def _on_filled_rows(self, shifts: Sequence[Compact], x: Tensor) -> Tensor:
+        own, *weights = self.weight.unbind()
+        total = None
+        for index, (first, again, spread) in enumerate(shifts):
+            power, y = x, None
+            for k, weight in enumerate(weights[index * self.order : (index + 1) * self.order]):
+                y = linear(power := (again if k else first)(power), weight, add=y)
+            total = spread(cast(Tensor, y), total)
+        return linear(x, own, self.bias, total)
 
     def _shift_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         powers = [] if self.loops else [x]

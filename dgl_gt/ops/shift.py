@@ -1,12 +1,14 @@
 """The graph shift ``S`` that filters are polynomials of."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dgl_gt._runtime.checks import check_choice
 from dgl_gt._runtime.tracing import untraced
+from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.graph.reach import Reach
@@ -15,6 +17,7 @@ from dgl_gt.ops.propagate import scaled_product
 from dgl_gt.ops.reference import by_row
 
 _NO_DEGREE = torch.finfo(torch.float32).tiny  # below this, a weighted degree has no float32 inverse
+_MOST_FILLED = 0.6
 _POWERS = {"symmetric": (-0.5, -0.5), "mean": (-1.0, None), "sum": (None, None), "quarter": (-0.25, -0.25)}
 Powers = tuple[float | None, float | None]  # of the rows' degrees and of the columns'
 
@@ -105,3 +108,31 @@ def shift_of(
         return _with_unit_rows(shift, structure) if aggregation == "quarter" else shift
 
     return structure.derived(("shift", flow, aggregation, loops, device), build)
+
+
+class Compact(NamedTuple):
+    """A shift on only the rows that have pairs: ``S^k = spread again^(k-1) first``."""
+
+    first: Shift
+    again: Shift
+    spread: Shift
+
+
+@untraced
+def compact_shift_of(structure: Structure, flow: Flow, aggregation: str, device: torch.device) -> Compact | None:
+    """None unless many rows are empty, as in a sample or a citation graph."""
+
+    def build() -> Compact | None:
+        shift = shift_of(structure, flow, aggregation, device)
+        filled = shift.pattern.degrees > 0
+        if shift.diagonal is not None or not 0 < len(rows := filled.nonzero()[:, 0]) <= _MOST_FILLED * len(filled):
+            return None
+        left, right = (None if factors is None else factors[rows] for factors in (shift.left, shift.right))
+        first, places = shift.pattern.take(rows), offsets_of(filled)
+        kept = filled[first.indices]
+        weights = None if first.weights is None else first.weights[kept]
+        again = Pattern(offsets_of(kept)[first.indptr], places[first.indices[kept]].int(), len(rows), weights)
+        spread = Pattern(places, torch.arange(len(rows), dtype=torch.int32), len(rows))
+        return Compact(Shift(first, left, shift.right), Shift(again, left, right), Shift(spread, None, None))
+
+    return structure.derived(("compact shift", flow, aggregation, device), build)

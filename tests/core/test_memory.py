@@ -1,9 +1,12 @@
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from dgl_gt import memory
+from dgl_gt._runtime import recycling
 
 MB = 10**6
 V2, V1 = "/sys/fs/cgroup", "/sys/fs/cgroup/memory"
@@ -54,3 +57,17 @@ def test_a_worker_keeps_to_its_share(machine):
     memory.share_with(4)
     machine[1].rss += 500 * MB
     assert memory.available_bytes() == 1500 * MB
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="buffers are recycled on Linux")
+def test_a_buffer_is_used_again_only_once_its_last_view_is_gone():
+    recycling.drop_idle()
+    first = recycling.recycled(torch.empty(0), 1000, 3).fill_(1)
+    address, row = first.data_ptr(), first[7].numpy()
+    del first
+    second = recycling.recycled(torch.empty(0), 1000, 3).fill_(2)
+    assert second.data_ptr() != address and row.tolist() == [1, 1, 1]
+    del row
+    assert recycling.recycled(torch.empty(0, dtype=torch.bfloat16), 50).data_ptr() == address
+    larger = recycling.recycled(torch.empty(0), 2**20).fill_(3)
+    assert not recycling._IDLE and (second == 2).all() and (larger == 3).all()

@@ -55,17 +55,16 @@ def test_tiles_and_the_rest_hold_each_pair_once(seed):
 
 
 @pytest.mark.parametrize(("heads", "head_dim", "spread"), [(4, 16, 1.0), (4, 16, 6.0), (3, 7, 1.0)])
-@pytest.mark.parametrize("part", ["symmetric", "directed", "block"])
-def test_attention_on_tiles_matches_dense_softmax(part, heads, head_dim, spread):
-    pattern = hubs(0, "undirected" if part == "symmetric" else "in")
-    pattern = pattern.rows(slice(50, 333)) if part == "block" else pattern
+@pytest.mark.parametrize("flow", ["undirected", "in"])
+def test_attention_on_tiles_matches_dense_softmax(flow, heads, head_dim, spread):
+    pattern = hubs(0, flow)
     assert all(tiles.tiles_of(each.indptr, each.indices, each.num_cols) for each in (pattern, pattern.transposed))
     assert_matches_dense(pattern, heads, head_dim, spread)
 
 
 def test_a_repeated_pair_counts_twice():
-    columns = torch.arange(100, dtype=torch.int32).repeat(64, 1)
+    columns = torch.arange(100, dtype=torch.int32).repeat(100, 1)
     columns[5, 1] = 0
-    pattern = Pattern(100 * torch.arange(65), columns.flatten(), 100)
-    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).indices) <= 1600
+    pattern = Pattern(100 * torch.arange(101), columns.flatten(), 100)
+    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).indices) <= 2000
     assert_matches_dense(pattern, 4, 16)

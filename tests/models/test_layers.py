@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import zoo
 from dgl_gt import dgl, nn
-from dgl_gt.graph import make_graph
+from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.inference import infer
 from dgl_gt.nn import encodings
 
@@ -140,3 +140,17 @@ def test_the_encoding_alone_can_be_the_input(awkward_graph):
 def test_rpearl_starts_too_small_to_drown_the_features(awkward_graph):
     model, graph, x = zoo.build("sgt-rpearl", in_feats=5, out_feats=3), awkward_graph(), torch.randn(40, 5)
     assert 0 < model.encoding(graph).std() < 0.25 * model.input(x).std()
+
+
+@pytest.mark.parametrize("direction", ["undirected", "both"])
+@pytest.mark.parametrize("aggregation", ["symmetric", "mean", "sum"])
+def test_a_filter_that_skips_empty_rows_gives_the_same_values_and_gradients(monkeypatch, direction, aggregation):
+    torch.manual_seed(0)
+    graph = make_graph(torch.randint(60, (150,)), torch.randint(30, 90, (150,)), 200, weights=torch.rand(150))
+    layer, x, results = nn.GraphFilter(5, 5, 3, aggregation, direction), torch.randn(200, 2, 5, requires_grad=True), []
+    for least in (10**9, 0):
+        monkeypatch.setattr("dgl_gt.nn.filters._WORTH_CUTTING", least)
+        assert bool(layer._compact_shifts(structure_of(graph), x)) == (not least)
+        out = layer(graph, x)
+        results.append([out, *torch.autograd.grad(out.square().mean(), [x, *layer.parameters()])])
+    assert_close(*results, atol=1e-4, rtol=1e-4)

@@ -1,6 +1,7 @@
 """Tensors as the kernels see them."""
 
 import ctypes
+import math
 import mmap
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_gt._runtime import recycling
 from dgl_gt._runtime.jit import split_evenly, thread_count
 from dgl_gt.memory import allocate
 
@@ -18,7 +20,9 @@ _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 def new_output(like: Tensor, *shape: int) -> Tensor:
     """An empty tensor for a kernel's output. A large one asks for huge pages, to save on page faults."""
-    out = allocate(like, *(shape or like.shape))
+    if recycling.suits(math.prod(shape := shape or like.shape) * like.element_size()):
+        return recycling.recycled(like, *shape)
+    out = allocate(like, *shape)
     if out.nbytes >= 2 * _HUGE_PAGE and _LIBC is not None:
         skip = -out.data_ptr() % _HUGE_PAGE
         _LIBC.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), mmap.MADV_HUGEPAGE)

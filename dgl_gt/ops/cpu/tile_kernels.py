@@ -12,7 +12,7 @@ import numpy as np
 
 from dgl_gt._runtime.jit import Kernel, kernel
 from dgl_gt.ops.cpu import simd
-from dgl_gt.ops.cpu.simd import add_outer, dots, load, store, tile, where_bits, zeros
+from dgl_gt.ops.cpu.simd import add_outer, dots, load, prefetch, store, tile, where_bits, zeros
 from dgl_gt.ops.cpu.tiles import ROWS
 
 _RUN = 32  # columns whose rows stay in the first cache
@@ -55,11 +55,14 @@ def kernels(head_dim: int) -> tuple[Kernel, Kernel]:
                 for at in range(sums, totals + heads):
                     store(row + (_NEVER if tops <= at < totals else 0), own, at, 0)
                 for run in range(spans[number, 0], spans[number, 1], _RUN):
-                    end = min(run + _RUN, spans[number, 1])
+                    end, last = min(run + _RUN, spans[number, 1]), spans[number, 1] - 1
                     for head in range(heads):
                         at, top = head * head_dim, load(row, own, tops + head, 0)
                         query, previous = load(block, own, queries + at, 0), top
                         for e in range(run, end):
+                            soon = columns[np.uint64(min(e + _RUN, last))]
+                            prefetch(zeros(head_dim), k, soon, at)
+                            prefetch(zeros(head_dim), v, soon, at)
                             score = dots(query, row, k, columns[np.uint64(e)], at) * scale
                             score = where_bits(masks[np.uint64(e)], score, _NEVER)
                             store(score, own, e - run, 0)
@@ -100,11 +103,14 @@ def kernels(head_dim: int) -> tuple[Kernel, Kernel]:
                 for at in range(da_at, lse_at):
                     store(row, own, at, 0)
                 for run in range(spans[number, 0], spans[number, 1], _RUN):
-                    end = min(run + _RUN, spans[number, 1])
+                    end, last = min(run + _RUN, spans[number, 1]), spans[number, 1] - 1
                     for head in range(heads):
                         at = head * head_dim
                         operand = load(block, own, a_at + at, 0)
                         for e in range(run, end):
+                            soon = columns[np.uint64(min(e + _RUN, last))]
+                            prefetch(zeros(head_dim), other_a, soon, at)
+                            prefetch(zeros(head_dim), other_b, soon, at)
                             store(dots(operand, row, other_a, columns[np.uint64(e)], at), own, e - run, 0)
                         operand = load(block, own, b_at + at, 0)
                         for e in range(run, end):

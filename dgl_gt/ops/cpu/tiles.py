@@ -107,14 +107,16 @@ def _find(indptr: np.ndarray, indices: np.ndarray, num_columns: int) -> Tiles | 
     sizes[rows[rows >= 0]] = 0
     if 4 * sizes.sum() > 3 * len(indices):
         return None
-    starts = np.concatenate([[0], sizes.cumsum()])
-    others = np.repeat(indptr[:-1] - starts[:-1], sizes) + np.arange(starts[-1])
-    return Tiles(rows, spans, columns, masks, starts, indices[others])
+    others = indices[np.repeat(sizes > 0, np.diff(indptr))]
+    return Tiles(rows, spans, columns, masks, np.concatenate([[0], sizes.cumsum()]), others)
 
 
 def tiles_of(indptr: Tensor, indices: Tensor, num_columns: int) -> Tiles | None:
-    """The tiles of a pattern, if they hold enough of its pairs. They are found once."""
-    if len(indices) < _LEAST_PAIRS:
+    """The tiles of a pattern, if they hold enough of its pairs. They are found once.
+
+    A block of rows has none: it is used only once, and holds too few of the rows that are alike.
+    """
+    if len(indices) < _LEAST_PAIRS or len(indptr) - 1 != num_columns:
         return None
     if indices not in _FOUND or _FOUND[indices][0] is not indptr:
         _FOUND[indices] = indptr, _find(indptr.numpy(), indices.numpy(), num_columns)

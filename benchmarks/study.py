@@ -2,7 +2,8 @@
 
     DGL_GT_DATA=/path/to/data python benchmarks/study.py [DATASET ...] [--runs DIR] [--workers N]
 
-It takes hours, and the same command goes on after a stop. Each data set's tables go to ``docs/study``.
+It takes hours, and the same command goes on after a stop. Each finished model's rows go to the tables in
+``docs/study``. A model that they hold is not run again, so delete them to repeat the study.
 """
 
 import argparse
@@ -14,6 +15,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 import dgl_gt_datasets as datasets
 import zoo
+from zoo.sweeps.report.reading import read_results
 from zoo.sweeps.report.results import write_csv
 
 FRACTIONS, SEEDS = (0.05, 0.1, 0.25, 0.5, 1), (0, 1, 2)
@@ -91,17 +93,21 @@ def run(name, runs, workers):
             else:
                 return RATES[low + scores.index(max(scores))], rows
 
-    results, rates = [], []
+    (TABLES / name).mkdir(parents=True, exist_ok=True)
+    paths = TABLES / name / "results.csv", TABLES / name / "rates.csv"
+    results, rates = (read_results(path).rows if paths[0].exists() else [] for path in paths)
     for model in (*SPARSE, study.dense):
+        if any(row["model"] == model for row in results):
+            continue
         fractions = study.dense_fractions if model == study.dense else FRACTIONS
         lr, tried = choose_rate(model, min(0.25, fractions[-1]))
         print(f"{name}: {model} learns at {lr}", flush=True)
-        rates += tried
         variant = {model: {"model": model, "lr": lr}}
-        results += sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
-    (TABLES / name).mkdir(parents=True, exist_ok=True)
-    write_csv(TABLES / name / "results.csv", results)
-    write_csv(TABLES / name / "rates.csv", rates)
+        write_csv(
+            paths[0],
+            results := results + sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS),
+        )
+        write_csv(paths[1], rates := rates + tried)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_gt import Dataset
+from dgl_gt._runtime.devices import resolve_device
 from dgl_gt.data.blocks import RowBlocks, is_large
 from dgl_gt.features.edges import EdgeColumns, beside
 from dgl_gt.features.inputs import Inputs, Streamed
@@ -61,6 +62,8 @@ def fit_inputs(
     preprocess = Preprocessor(x.shape[1], context if settings.context else None, ranks)
     if sparse or not encoded:
         preprocess.scaler.fit(rows)
+    if settings.input_width and data.level == "node":  # the context is made where it is read
+        preprocess.to(resolve_device(settings.device))
     fitted, blocks = Fitted(preprocess, Scaler(data.num_classes), sparse, edges, None), RowBlocks.of(x)
     kept = None if needed is None or not is_large(len(x), preprocess.width) else torch.cat([needed, sample]).unique()
     if kept is None or len(kept) == len(x):

@@ -5,12 +5,27 @@
 
 It prints a Markdown row for each job and input, after checking that all outputs agree.
 """
+# ruff: noqa: E402
 
 import argparse
 import os
 import warnings
 
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for every contender; our kernels ask for them anyway
+WITHOUT = {  # for every contender. The libraries read these when they are imported
+    "huge-pages": {"THP_MEM_ALLOC_ENABLE": "0"},
+    "avx512": {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "LIBXSMM_TARGET": "hsw",
+    },
+}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter, add_help=False)
+parser.add_argument("--without", choices=WITHOUT, help="as in plain Python, or on a processor with only AVX2")
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+os.environ.update(WITHOUT.get(parser.parse_known_args()[0].without, {}))
 
 import numpy as np
 import scipy.sparse
@@ -142,7 +157,7 @@ JOBS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("-h", "--help", action="help")
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--inputs", nargs="+", choices=INPUTS)
     parser.add_argument("--device", default="cpu")

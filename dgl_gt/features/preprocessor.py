@@ -43,7 +43,7 @@ class Preprocessor(nn.Module):
         Returns ``self(graph, x, kept)``. The ascending nodes ``kept`` must include the sample.
         """
         if self.context is not None:
-            self.context.fit(self._own(rows))
+            self.context.fit(self._own(rows).nan_to_num(0, 0, 0))  # the next step names a node that is not finite
         out = self._gathered(graph, x, kept, scaled=False)
         self.context_scaler.fit(out[sample if kept is None else torch.searchsorted(kept, sample), self.own_width :])
         self._scale(out[:, self.own_width :], slice(None))

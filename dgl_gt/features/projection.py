@@ -10,7 +10,7 @@ from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.features.inputs import Inputs, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.nn.hybrid import HybridTransformer
-from dgl_gt.nn.layers import Layer, Linear
+from dgl_gt.nn.layers import Layer, Linear, is_watched
 from dgl_gt.ops import linear, rowwise
 
 Kind = Literal["labels", "graph", "own"]
@@ -116,11 +116,11 @@ class Member(nn.Module):
     def folded(self) -> "Member":
         """For evaluation: the same function with the network's first linear map inside a narrower projection."""
         network = self.network
-        if type(network) is not HybridTransformer or any(
-            each._forward_hooks or each._forward_pre_hooks for each in self.modules()
+        if (
+            type(network) is not HybridTransformer
+            or network.hidden > network.in_feats
+            or any(map(is_watched, self.modules()))
         ):
-            return self
-        if network.hidden > network.in_feats:
             return self
         projection, weight = copy.deepcopy(self.projection).requires_grad_(False), network.input.weight
         for layer, bias in ((projection.dense, network.input.bias), (projection.labels, 0)):

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import nn
@@ -74,7 +75,9 @@ def attention_seconds(model: nn.Module, graph: Graph, limit: float = 0.0) -> flo
         total += all_pairs * cost if dense else 0
         for flow in layer.flows if isinstance(layer, SparseAttention) else ():
             key = "search", flow, layer.hops
-            pairs, counting[key] = structure.derived(key, functools.partial(_search, structure, *key[1:]))
+            pairs, counting[key] = structure.derived(
+                key, functools.partial(_search, structure, flow, cast(int, layer.hops))
+            )
             total += pairs * cost + counting[key]
     return total + math.fsum(counting.values())
 

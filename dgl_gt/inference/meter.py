@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from torch import nn
 
+from dgl_gt.nn import Network
+
 _CELLS_A_FEATURE = 3  # a block of attention or of a feed-forward network takes as long as so many cells a feature
 
 
@@ -34,7 +36,7 @@ class Meter:
     @contextmanager
     def network(self, network: nn.Module, rows: int) -> Iterator[None]:
         """The stage of a forward pass, in which ``on_rows`` counts."""
-        self._cells_a_row = _CELLS_A_FEATURE * getattr(network, "hidden", 64)
+        self._cells_a_row = _cells_a_row(network)
         with self.stage(cells_of(network, rows)):
             yield
 
@@ -43,7 +45,11 @@ class Meter:
         self.advance(count * self._cells_a_row)
 
 
+def _cells_a_row(network: nn.Module) -> int:
+    return _CELLS_A_FEATURE * (network.hidden if isinstance(network, Network) else 64)
+
+
 def cells_of(network: nn.Module, rows: int) -> int:
     """The work of a forward pass: its blockwise modules, and one more for all else."""
     passes = 1 + sum(getattr(module, "blockwise", False) for module in network.modules())
-    return rows * passes * _CELLS_A_FEATURE * getattr(network, "hidden", 64)
+    return rows * passes * _cells_a_row(network)

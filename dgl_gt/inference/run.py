@@ -12,6 +12,7 @@ from dgl_gt.graph.structure import Graph, structure_of
 from dgl_gt.inference.budget import check_feasible
 from dgl_gt.inference.mode import evaluating
 from dgl_gt.nn.executor import in_blocks
+from dgl_gt.nn.layers import is_watched
 from dgl_gt.nn.networks import Network
 
 
@@ -69,4 +70,4 @@ def infer(
 def _is_unchanged(model: Network) -> bool:
     """Whether calling it is no more than ``head(embed(...))``."""
     own = type(model).forward is Network.forward and type(model).embed is Network.embed
-    return own and not (model._forward_hooks or model._forward_pre_hooks)
+    return own and not is_watched(model)

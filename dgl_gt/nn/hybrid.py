@@ -9,7 +9,7 @@ from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.attention import Attention
 from dgl_gt.nn.edges import EdgeInput, Edges, call_part, edge_feats_of
 from dgl_gt.nn.executor import by_rows
-from dgl_gt.nn.layers import Layer, Linear, Rowwise
+from dgl_gt.nn.layers import Layer, Linear, Rowwise, is_watched
 from dgl_gt.nn.networks import Network
 
 
@@ -36,8 +36,9 @@ class HybridBlock(Layer):
     def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
         mixed = call_part(self.attention, structure, x, edge_features)  # first, while no other large tensor is held
-        filtered, spent = call_part(self.local, structure, x, edge_features), isinstance(self.attention, Attention)
-        return by_rows(self._merged, mixed, filtered, x, overwrite=mixed if spent and mixed.dtype == x.dtype else None)
+        filtered = call_part(self.local, structure, x, edge_features)
+        spent = isinstance(self.attention, Attention) and not is_watched(self.attention) and mixed.dtype == x.dtype
+        return by_rows(self._merged, mixed, filtered, x, overwrite=mixed if spent else None)
 
     def _merged(self, mixed: Tensor, filtered: Tensor, x: Tensor) -> Tensor:
         return self.merge(self.out(self.activate(filtered + mixed)), x)

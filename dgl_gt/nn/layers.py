@@ -20,6 +20,11 @@ class Layer(nn.Module):
         """Draw the parameters that this module holds itself."""
 
 
+def is_watched(module: nn.Module) -> bool:
+    """Whether a hook sees this module's calls, so that no shortcut may skip or alter them."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def _reset(module: nn.Module) -> None:
     if callable(reset := getattr(module, "reset_parameters", None)):
         reset()

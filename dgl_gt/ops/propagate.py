@@ -65,7 +65,7 @@ torch.library.register_autograd("dgl_gt::propagate", _differentiate, setup_conte
 
 
 class _Direct(torch.autograd.Function):
-    """The same op without the dispatcher, which only a compiler needs."""
+    """The same op without the dispatcher, which only a compiler and ``torch.func`` need."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
@@ -92,7 +92,8 @@ def scaled_product(
         each if each is None or each.ndim == 2 else each.reshape(len(each), x.shape[1:].numel()) for each in (x, add)
     )
     patterns = [part for p in (rows, columns) for part in (p.indptr, p.indices, p.weights)]
-    y = (torch.ops.dgl_gt.propagate if torch.compiler.is_compiling() else _Direct.apply)(*flat, left, right, *patterns)
+    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    y = (torch.ops.dgl_gt.propagate if traced else _Direct.apply)(*flat, left, right, *patterns)
     return y if x.ndim == 2 else y.view(shape)
 
 

@@ -153,6 +153,12 @@ def test_propagate_matches_dense_product(awkward_graph, dense_adjacency, weighte
         )
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_propagate_under_vmap(awkward_graph, dense_adjacency):
+    pattern, xs = structure_of(graph := awkward_graph()).stored(), torch.randn(3, 40, 5)
+    assert_close(torch.vmap(lambda x: ops.propagate(pattern, x))(xs), dense_adjacency(graph).float() @ xs)
+
+
 @pytest.mark.parametrize("width", [1, 9, 17, 32, 70, 128])
 def test_a_scaled_product_of_any_width_on_strided_rows(awkward_graph, dense_adjacency, width):
     graph, (left, right) = awkward_graph(), torch.rand(2, 40)

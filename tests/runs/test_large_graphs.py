@@ -1,5 +1,7 @@
 """What only large graphs do, on small ones: streamed features, spilling to files, and predicting for a few nodes."""
 
+import dataclasses
+
 import numpy as np
 import polars as pl
 import pytest
@@ -14,7 +16,9 @@ from dgl_gt.data.blocks import Filling, RowBlocks
 from dgl_gt.features import context
 from dgl_gt.graph import make_graph, reach
 from dgl_gt.inference import infer
+from dgl_gt.inference.meter import cells_of
 from dgl_gt.inference.scope import Scope, hops_of
+from dgl_gt.nn import HybridTransformer
 from dgl_gt_datasets.tables import features
 from zoo.runs import steps
 
@@ -179,3 +183,27 @@ def test_progress_rises_in_small_steps_to_the_end(monkeypatch, options):
     run.pipeline.infer(data.graph, data.features, labels=data.labels, block_rows=100, on_progress=shares.append)
     assert shares == sorted(shares) and shares[-1] == 1 and np.diff([0, *shares]).max() < 0.2
     assert shares[len(shares) // 2] < 0.75
+
+
+def test_a_shared_layer_counts_each_time_and_a_hook_keeps_what_it_saw():
+    block = zoo.build("sgt-hybrid", in_feats=4, out_feats=2, order=0).blocks[0]
+    model = HybridTransformer(4, 2, [block] * 3).eval()
+    assert hops_of(model) == 3
+    seen, graph, x = [], make_graph(range(99), range(1, 100), 100), torch.randn(100, 4)
+    block.attention.register_forward_hook(lambda *call: seen.append((call[2], call[2].clone())))
+    infer(model, graph, x, block_rows=7)
+    assert hops_of(model) is None and len(seen) == 3 and all(torch.equal(*pair) for pair in seen)
+
+
+def test_features_that_are_not_finite_are_named_before_any_fit_fails():
+    data = datasets.load("digits")
+    x = data.features.clone()
+    x[5, 3] = torch.nan
+    with pytest.raises(ValueError, match="those of node 5 hold NaN"):
+        zoo.train(dataclasses.replace(data, features=x), context_components=8)
+
+
+def test_a_users_model_may_name_anything_hidden():
+    model = torch.nn.Sequential()
+    model.hidden = torch.nn.Linear(2, 2)
+    assert cells_of(model, 10) == 10 * cells_of(model, 1) > 0

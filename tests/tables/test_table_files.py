@@ -97,7 +97,7 @@ def test_parts_may_be_empty_partitioned_and_differ_in_type(check, tmp_path):
         ("id,x\n1,01/02/2024\n2,03/04/2024\n", "n.csv", "dates.*such as '01/02/2024'"),
         (CLEAN, "n.parquet", r"cannot read .*n\.parquet"),
         (CLEAN, "n.xlsx", "Save it as CSV"),
-        (gzip.compress(CLEAN.encode())[:-9], "n.csv.gz", "cannot read the node table"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "n.csv.gz", "cannot read the node table"),
     ],
 )
 def test_bad_files_name_the_cause(read_nodes, fit_all, save, content, name, message):

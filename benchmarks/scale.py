@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import mmap
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,9 @@ import psutil
 
 from dgl_gt.memory import parse_bytes
 
-READ = "import sys, zoo; p = zoo.load(sys.argv[1]); p.encode(p.read_tables(*sys.argv[2:], labels=False))"
+READ = """import sys, zoo, pyarrow.dataset
+zoo.load(sys.argv[1]).read_tables(*sys.argv[2:], labels=False)
+sum(map(len, pyarrow.dataset.dataset(sys.argv[2]).to_batches(fragment_readahead=1)))"""
 JOBS = "predict", "predict without labels", "predict --ids", "reading the tables"
 
 
@@ -32,7 +35,7 @@ def run(*arguments):
     while process.poll() is None:
         memory = process.memory_info()
         peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.02)
+        time.sleep(0.1)
     if process.returncode:
         sys.exit(f"failed: {arguments}")
     return f"{time.perf_counter() - start:.0f} s, {peak / 1e9:.1f} GB"
@@ -66,6 +69,7 @@ def measure(folder, scale, args):
     del ids
 
     def command(name, *options, table=nodes):
+        os.sync()  # or writing the generated files would take one of the cores
         with leaving(args.memory):
             return run("-m", "zoo", name, *options, "--nodes", table, "--edges", edges)
 

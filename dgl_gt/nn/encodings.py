@@ -13,7 +13,7 @@ from dgl_gt.nn.executor import current_blocks, graph_for
 from dgl_gt.nn.filters import FilterStack, GraphFilter, layer_widths
 from dgl_gt.nn.layers import Layer, Linear, Rowwise
 
-_GROUP_FLOATS = 2**24  # the size of one activation of a group of probes
+_GROUP_FLOATS = 2**25  # the size of one activation of a group of probes
 
 
 class GNNEncoding(Layer):
@@ -106,5 +106,6 @@ class RPEARL(GNNEncoding):
         """``whole_width`` counts one probe, so in blocks a larger group must fit in a block."""
         rows = _GROUP_FLOATS // self.gnn.width
         rows = rows if (blocks := current_blocks()) is None else min(rows, blocks.rows)
-        size = max(1, rows // max(1, structure.num_nodes))
+        size = rows // max(1, structure.num_nodes)
+        size = size if size >= count else max(1, size // 2)  # where they are recomputed anyway, smaller ones are faster
         return [range(start, min(start + size, count)) for start in range(0, count, size)]

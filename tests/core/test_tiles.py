@@ -14,7 +14,6 @@ from dgl_gt.ops.cpu import tiles
 @pytest.fixture(autouse=True)
 def tiles_in_small_patterns(monkeypatch):
     monkeypatch.setattr(tiles, "_LEAST_PAIRS", 0)
-    monkeypatch.setattr("dgl_gt.ops.cpu.attention.has_avx512", lambda: True)
 
 
 def hubs(seed, flow):

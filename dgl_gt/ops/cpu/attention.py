@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt._runtime.jit import has_avx512, thread_count
+from dgl_gt._runtime.jit import thread_count
 from dgl_gt.ops.cpu import tile_kernels
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output, row_bounds
 from dgl_gt.ops.cpu.attention_kernels import RUN, Kernels, kernels
@@ -14,7 +14,7 @@ from dgl_gt.ops.cpu.tiles import Tiles, tiles_of
 from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
-_TILED_DIM = 32  # the widest head of which a tile's rows fit in AVX-512's registers
+_TILED_DIM = 32  # the widest head of which a tile's rows fit in registers
 _GAP = 32  # unused rows after a thread's scratch, so that it shares no cache line with the next
 _NO_KINDS, _NO_SLOTS = np.empty(0, np.uint8), np.empty(0, np.int32)
 _NO_SUMS = np.empty((0, 0, 0), np.float32)
@@ -42,7 +42,7 @@ def _optional(x: Tensor | None) -> np.ndarray:
 def _tiles(pattern: Csr, others: Tensor, scoring: Scoring) -> Tiles | None:
     """The pattern's tiles, where attention is plain. ``others`` has a row for each of its columns."""
     is_plain = not scoring.dropout and scoring.clamp == math.inf and all(x is None for x in scoring.learned)
-    suits = is_plain and others.dtype == torch.float32 and others.shape[2] <= _TILED_DIM and has_avx512()
+    suits = is_plain and others.dtype == torch.float32 and others.shape[2] <= _TILED_DIM
     return tiles_of(pattern.indptr, pattern.indices, len(others)) if suits else None
 
 

@@ -45,6 +45,9 @@ class Inputs(NamedTuple):
         """The first dense columns, which come from a node's own features."""
         return self.dense[:, :count].detach()
 
+    def whole(self) -> "Inputs":
+        return self
+
     def without_edges(self) -> "Inputs":
         return self._replace(edges=None)
 
@@ -86,9 +89,9 @@ class Streamed:
         """With the rows of these ascending nodes, or with none."""
         return replace(self, held=None if nodes is None else (nodes, self.preprocess(self.graph, self.features, nodes)))
 
-    def pieces(self, nodes: Tensor | None) -> Iterator[Piece]:
-        """The dense columns of these ascending nodes, or of all."""
-        return self.preprocess.pieces(self.graph, self.features, nodes)
+    def pieces(self) -> Iterator[Piece]:
+        """The dense columns of all nodes."""
+        return self.preprocess.pieces(self.graph, self.features, None)
 
     def own_columns(self, count: int) -> Tensor:
         """The first columns, which come from a node's own features."""

@@ -48,9 +48,7 @@ def run_networks(
     meter.plan(rows * width + sum(cells_of(each, rows) for each in networks))
     with meter.stage(rows * width):
         inputs = make_inputs()
-        if scope.nodes is not None:
-            inputs = inputs.take(scope.nodes, scope.edges(inputs.edges))
-        inputs = inputs.whole() if isinstance(inputs, Streamed) else inputs
+        inputs = inputs.whole() if scope.nodes is None else inputs.take(scope.nodes, scope.edges(inputs.edges))
     shares, edges, found = [inputs.dense] * len(networks), inputs.edges, []
     del inputs  # the last network takes the only reference, so that it can free them
     for network in networks:
@@ -122,7 +120,7 @@ class Ensemble:
         prior, width = projections[0].prior, len(projections[0].dense.weight)
         filling, projected = [Filling(prior, self.rows, width) for _ in projections], list[Tensor]()
         own = None if alone is None else prior.new_empty(self.rows, len(prior))
-        for rows, columns, values in inputs.pieces(None):
+        for rows, columns, values in inputs.pieces():
             if columns is not None:
                 projected = projected or [each.whole() for each in filling]
                 for projection, h in zip(projections, projected, strict=True):

@@ -71,7 +71,7 @@ def parts_of_rows(run: dict[str, Any], data: Dataset, rows: Tensor) -> pl.Series
     """These rows' parts in the run's split, or null. Of changed data, only ``train/val`` is known."""
     seen, codes = Seen(**run["seen"]), torch.zeros(len(data.labels), dtype=torch.int8)
     split, parts = seen.split(data), dict[str, Tensor]()
-    if _is_runs_graph(run, data, seen, split):
+    if _has_runs_ids(run, data, split) or seen.shares_edges_with(data):
         parts = {"train/val": ~seen.unseen(data)} if split is None else vars(split)
     for code, own in enumerate(parts.values(), 1):
         codes[own] = code
@@ -81,21 +81,21 @@ def parts_of_rows(run: dict[str, Any], data: Dataset, rows: Tensor) -> pl.Series
 def training_labels(run: dict[str, Any], data: Dataset) -> Tensor | None:
     """The labels that a score may read: those of the run's training part, if this is the run's graph."""
     seen = Seen(**run["seen"])
-    if _is_runs_graph(run, data, seen, seen.split(data)):
+    if _has_runs_ids(run, data, seen.split(data)) or seen.shares_edges_with(data):
         return only_rows(data.labels, seen.training_rows(data))
     return None
 
 
-def _is_runs_graph(run: dict[str, Any], data: Dataset, seen: Seen, split: Split | None) -> bool:
-    """Whether equal keys mean the same rows."""
+def _has_runs_ids(run: dict[str, Any], data: Dataset, split: Split | None) -> bool:
+    """Whether equal keys mean the same rows, whatever the edges. They also do if the edges are the run's."""
     has_ids = not task_of(data).one_graph or "key" in data.graph.ndata
-    return (data.name == run["dataset"] and (has_ids or split is not None)) or seen.shares_edges_with(data)
+    return data.name == run["dataset"] and (has_ids or split is not None)
 
 
 def _by_keys(run: dict[str, Any], data: Dataset, part: str) -> HeldOut:
     seen, labelled = Seen(**run["seen"]), data.labelled
     split, same_edges = seen.split(data), seen.shares_edges_with(data)
-    if not _is_runs_graph(run, data, seen, split):
+    if not (same_edges or _has_runs_ids(run, data, split)):
         note = "This is not the run's graph, going by its edges, so every labelled row is scored."
         if data.name == run["dataset"]:
             note += ' If these are the same nodes in a new order, give them ids in ndata["key"], in training too.'

@@ -67,8 +67,7 @@ class Stage(NamedTuple):
 
     @classmethod
     def of(cls, protocol: Protocol, inputs: Inputs | Streamed) -> "Stage":
-        is_read = isinstance(inputs, Streamed) or protocol.settings.input_width
-        features = protocol.data.features if is_read else cast(Inputs, inputs).dense
+        features = protocol.data.features if protocol.settings.input_width else inputs.whole().dense
         return cls(protocol, inputs, replace(protocol.data, features=features, edge_features=inputs.edges))
 
 

@@ -133,13 +133,14 @@ class Columns:
         for rows, block in self.blocks(positions):
             first = start
             for are_bags, run in itertools.groupby(self.encoders, lambda each: each.is_bag):
-                for group in ([each] for each in run) if are_bags else [list(run)]:
-                    if are_bags:
-                        row, feature = bags.ones(block[group[0].name], group[0].column)
+                if are_bags:
+                    for each in run:
+                        row, feature = bags.ones(block[each.name], each.column)
                         out.put_ones(rows[row], first + feature)
-                    else:
-                        out.put(rows, first, self.dense(block, rows, group))
-                    first += sum(each.column.width for each in group)
+                        first += each.column.width
+                else:
+                    out.put(rows, first, part := self.dense(block, rows, list(run)))
+                    first += part.shape[1]
 
     def dense(self, block: pl.DataFrame, rows: np.ndarray, encoders: Sequence["_Encoder"] = ()) -> np.ndarray:
         """A block's features, from all the columns or some."""

@@ -99,7 +99,7 @@ class LinkPipeline(Pipeline):
         wanted: Tensor | None = None,
         meter: Meter | None = None,
     ) -> Outputs:
-        found = (found.whole() if isinstance(found := inputs(), Streamed) else found).to(device_of(self))
+        found = inputs().whole().to(device_of(self))
         return run(self.model, graph, lambda: self.head.features(found), found.edges)
 
     def network_inputs(self, data: Dataset, labels: Tensor | None) -> tuple[nn.Module, Tensor, Tensor | None]:

@@ -168,7 +168,8 @@ def edge_attention_of(peer, pattern, device):
 
 
 def _linear(layer, x):
-    return F.linear(x, layer.weight, layer.bias)
+    y = F.linear(x, layer.weight, layer.bias)
+    return F.dropout(y.relu() if layer.relu else y, layer.dropout, layer.training)
 
 
 def _rowwise(layer, x):
@@ -208,8 +209,8 @@ def _block(block, attends, x):
         parts.append(_linear(heads.out, attend(q, k, v, *extra).flatten(1)))
     x = x + _rowwise(block.merge, functools.reduce(torch.add, parts))
     x = x if block.pre_norm else _rowwise(block.norm1, x)
-    h = _rowwise(block.ffn.activate, _linear(block.ffn.up, _rowwise(block.norm2, x) if block.pre_norm else x))
-    x = x + _rowwise(block.ffn.merge, _linear(block.ffn.down, h))
+    h = _linear(block.ffn.up, _rowwise(block.norm2, x) if block.pre_norm else x)
+    x = x + _linear(block.ffn.down, h)
     return x if block.pre_norm else _rowwise(block.norm2, x)
 
 

@@ -23,11 +23,7 @@ class HybridBlock(Layer):
     def __init__(self, hidden: int, local: nn.Module, attention: nn.Module, dropout: float = 0.0) -> None:
         super().__init__()
         self.hidden, self.local, self.attention = hidden, local, attention
-        self.activate, self.out, self.merge = (
-            Rowwise(hidden, relu=True),
-            Linear(hidden, hidden),
-            Rowwise(dropout=dropout),
-        )
+        self.activate, self.out = Rowwise(hidden, relu=True), Linear(hidden, hidden, dropout=dropout)
 
     @property
     def edge_feats(self) -> int:
@@ -41,7 +37,7 @@ class HybridBlock(Layer):
         return by_rows(self._merged, mixed, filtered, x, overwrite=mixed if spent else None)
 
     def _merged(self, mixed: Tensor, filtered: Tensor, x: Tensor) -> Tensor:
-        return self.merge(self.out(self.activate(filtered + mixed)), x)
+        return self.out(self.activate(filtered + mixed), x)
 
 
 class HybridTransformer(Network):

@@ -1,5 +1,7 @@
 """Layers that act on each row alone."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
@@ -34,10 +36,16 @@ def _reset(module: nn.Module) -> None:
 
 
 class Linear(nn.Linear):
-    """``x W^T + b + add``."""
+    """``dropout(relu(x W^T + b)) + add`` in one pass."""
+
+    def __init__(self, *sizes: Any, relu: bool = False, dropout: float = 0.0, **options: Any) -> None:
+        super().__init__(*sizes, **options)
+        check_dropout(dropout)
+        self.relu, self.dropout = relu, dropout
 
     def forward(self, input: Tensor, add: Tensor | None = None) -> Tensor:
-        return linear(input, self.weight, self.bias, add)
+        dropout = self.dropout if self.training else 0.0
+        return linear(input, self.weight, self.bias, add, relu=self.relu, dropout=dropout)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -77,8 +85,7 @@ class FeedForward(Layer):
     def __init__(self, width: int, hidden: int, dropout: float) -> None:
         super().__init__()
         check_counts(ffn_hidden=hidden)
-        self.up, self.down = Linear(width, hidden), Linear(hidden, width)
-        self.activate, self.merge = Rowwise(relu=True, dropout=dropout), Rowwise(dropout=dropout)
+        self.up, self.down = Linear(width, hidden, relu=True, dropout=dropout), Linear(hidden, width, dropout=dropout)
 
     def forward(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self.merge(self.down(self.activate(self.up(x))), residual)
+        return self.down(self.up(x), residual)

@@ -23,24 +23,37 @@ def _as_matrix(x: Tensor | None) -> Tensor | None:
     return x if x is None or x.ndim == 2 else x.reshape(-1, x.shape[-1])
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
-    """``x W^T + bias + add`` over the last dimension."""
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    add: Tensor | None = None,
+    *,
+    relu: bool = False,
+    dropout: float = 0.0,
+) -> Tensor:
+    """``dropout(relu(x W^T + bias)) + add`` over the last dimension."""
+    check_dropout(dropout)
+    spills = False
     if _on_cpu(x, weight, bias, add) and not torch.is_autocast_enabled("cpu") and x.ndim and weight.ndim == 2:
         (*rows, features), (width, read) = x.shape, weight.shape
         if (
             cpu_linear.beats_torch(math.prod(rows), width)
             and features == read
             and (bias is None or bias.shape == (width,))
-            and (add is None or add.shape == (*rows, width))
+            and (add is None or (add.shape == (*rows, width) and not relu))
         ):
-            y = cpu_linear.Linear.apply(_as_matrix(x), weight, bias, _as_matrix(add))
+            y = cpu_linear.Linear.apply(_as_matrix(x), weight, bias, _as_matrix(add), relu, dropout)
             return y if len(rows) == 1 else y.view(*rows, width)
-        if len(rows) == 1 and not torch.is_grad_enabled() and must_spill(x, len(x), width):
-            y = torch.mm(x, weight.T, out=in_file(x, len(x), width))
-            for term in (bias, add):
-                y = y if term is None else y.add_(term)
-            return y
-    return reference.linear(x, weight, bias, add)
+        spills = len(rows) == 1 and not torch.is_grad_enabled() and must_spill(x, len(x), width)
+    if relu or dropout:
+        return rowwise(linear(x, weight, bias), relu=relu, dropout=dropout, add=add)
+    if not spills:
+        return reference.linear(x, weight, bias, add)
+    y = torch.mm(x, weight.T, out=in_file(x, len(x), len(weight)))
+    for term in (bias, add):
+        y = y if term is None else y.add_(term)
+    return y
 
 
 def rowwise(

@@ -201,6 +201,20 @@ def test_linear(rows, features, width):
     assert_matches(ops.linear, lambda x, w: x @ w.T, torch.randn(rows, 2, features), inputs[1])
 
 
+@pytest.mark.parametrize(("relu", "added"), [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("width", [48, 128])
+def test_linear_with_relu_and_dropout(relu, added, width):
+    torch.manual_seed(3)
+    keep = ops.rowwise(torch.ones(601, width), dropout=0.25).double()
+
+    def fused(x, w, b, add):
+        torch.manual_seed(3)
+        return ops.linear(x, w, b, add if added else None, relu=relu, dropout=0.25) + (0 if added else add)
+
+    inputs = torch.randn(601, 16), torch.randn(width, 16), torch.randn(width), torch.randn(601, width)
+    assert_matches(fused, lambda x, w, b, add: (x @ w.T + b).clamp(min=0 if relu else -1e9) * keep + add, *inputs)
+
+
 @pytest.mark.parametrize("width", [16, 21])
 @pytest.mark.parametrize("relu", [False, True])
 def test_rowwise_norm(width, relu):

@@ -2,7 +2,7 @@
 """LayerNorm, ReLU, dropout and a residual in one pass over memory. Only the input is kept for the backward pass."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -94,6 +94,32 @@ def _kernels(width: int) -> tuple[Kernel, Kernel]:
     return forward, backward
 
 
+class Mask(NamedTuple):
+    """A ReLU and one draw of dropout, as the kernels take them."""
+
+    relu: bool = False
+    seed: int = 0
+    threshold: int = 0
+    boost: float = 1.0
+
+    @classmethod
+    def drawn(cls, relu: bool, dropout: float) -> "Mask":
+        return cls(relu, int(torch.randint(2**31 - 1, ())), *dropout_constants(dropout)) if dropout else cls(relu)
+
+    def backward(self, grad: Tensor, gate: Tensor | None) -> Tensor:
+        """The gradient before it. ``gate`` is positive where ReLU was active."""
+        if gate is None and not self.threshold:
+            return grad
+        if torch.is_grad_enabled():  # a second derivative is wanted, and the kernel records none
+            return grad * self._on_kernel(torch.ones_like(grad), gate)
+        return self._on_kernel(grad, gate)
+
+    def _on_kernel(self, grad: Tensor, gate: Tensor | None) -> Tensor:
+        dx = new_output(grad)
+        _masked(matrix(grad), ABSENT if gate is None else matrix(gate), False, *self[1:], ABSENT, matrix(dx))
+        return dx
+
+
 class Rowwise(torch.autograd.Function):
     """``dropout(relu(layer_norm(x))) + add`` on a matrix."""
 
@@ -101,16 +127,13 @@ class Rowwise(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, scale: Tensor | None, shift: Tensor, relu: bool, dropout: float, add: Tensor | None
     ) -> Tensor:
-        norm = ABSENT if scale is None else np.array([scale.numpy(), shift.numpy()])
-        seed = int(torch.randint(2**31 - 1, ())) if dropout else 0
-        moments = np.empty((0 if scale is None else len(x), 2), np.float32)  # each row's mean and 1 / deviation
-        ctx.dropout, ctx.settings = dropout, (norm, moments, relu, seed, *dropout_constants(dropout))
-        out = new_output(x)
+        ctx.mask, out = Mask.drawn(relu, dropout), new_output(x)
         last = ABSENT if add is None else matrix(add), matrix(out)
         if scale is None:
-            _masked(matrix(x), ABSENT, *ctx.settings[2:], *last)
-        else:
-            _kernels(x.shape[1])[0](matrix(x), *ctx.settings, *last)
+            _masked(matrix(x), ABSENT, *ctx.mask, *last)
+        else:  # the second holds each row's mean and 1 / deviation
+            ctx.norm = np.array([scale.numpy(), shift.numpy()]), np.empty((len(x), 2), np.float32)
+            _kernels(x.shape[1])[0](matrix(x), *ctx.norm, *ctx.mask, *last)
         # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
         kept = x if scale is not None or (relu and add is not None) else out if relu else None
         ctx.save_for_backward(kept, scale, shift)
@@ -119,18 +142,12 @@ class Rowwise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, shift = ctx.saved_tensors
-        dadd = grad if ctx.needs_input_grad[5] else None
-        if torch.is_grad_enabled():  # a second derivative is wanted, and the kernel records none
-            relu, seed = ctx.settings[2:4]
-            places = torch.arange(len(grad))[:, None], torch.arange(grad.shape[1])
-            kept = reference.keep_mask(seed, *places, ctx.dropout) / (1 - ctx.dropout)
-            inputs = [grad.detach() if x is None else x, *([] if scale is None else [scale, shift])]
-            backward = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm or None, relu, 0.0), *inputs)[1]
-            return *backward(grad * kept), *[None] * (5 - len(inputs)), dadd
-        dx, saved = new_output(grad), ABSENT if x is None else matrix(x)
+        last = None, None, grad if ctx.needs_input_grad[5] else None
         if scale is None:
-            _masked(matrix(grad), saved, *ctx.settings[2:], ABSENT, matrix(dx))
-            return dx, None, None, None, None, dadd
-        dnorm = np.zeros((thread_count(), 2, grad.shape[1]), np.float32)
-        _kernels(grad.shape[1])[1](saved, *ctx.settings, matrix(grad), matrix(dx), dnorm)
-        return dx, *map(torch.from_numpy, dnorm.sum(0)), None, None, dadd
+            return ctx.mask.backward(grad, x), None, None, *last
+        if torch.is_grad_enabled():
+            plain = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm, ctx.mask.relu, 0.0), x, scale, shift)[1]
+            return *plain(ctx.mask.backward(grad, None)), *last
+        dx, dnorm = new_output(grad), np.zeros((thread_count(), 2, grad.shape[1]), np.float32)
+        _kernels(grad.shape[1])[1](matrix(x), *ctx.norm, *ctx.mask, matrix(grad), matrix(dx), dnorm)
+        return dx, *map(torch.from_numpy, dnorm.sum(0)), *last

@@ -28,6 +28,7 @@ def trained(name, data, seeds):
     for part in ("val", "test"):
         scores, seconds = [run.metrics[part] for run in runs], (time.perf_counter() - start) / seeds
         show(f"{name}, {part} {runs[0].metrics['metric']}", scores, f"{seconds:.0f} s")
+    print(f"| {name}, the blend's shares | {[run.pipeline.blends.get('graph', 0) for run in runs]} | |", flush=True)
     return runs
 
 

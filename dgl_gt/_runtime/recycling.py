@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LEAST, _MOST, _HUGE_PAGE = 2**25, 2**28, 2**21
+_LEAST, _MOST, HUGE_PAGE = 2**25, 2**28, 2**21
 _IDLE: list[mmap.mmap] = []  # the last one is the most recent. No lock guards it, since a finaliser may run at any time
 
 
@@ -26,7 +26,7 @@ def suits(size: int) -> bool:
 def recycled(like: Tensor, *shape: int) -> Tensor:
     """``like.new_empty(shape)`` on the host. A new buffer displaces idle ones, so that they never raise the peak."""
     size = math.prod(shape) * like.element_size()
-    length = -(-size // _HUGE_PAGE) * _HUGE_PAGE
+    length = -(-size // HUGE_PAGE) * HUGE_PAGE
     if (buffer := _take(length)) is None:
         with contextlib.suppress(IndexError):
             dropped = 0

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
+def mix(x: np.ndarray) -> np.ndarray:
     """SplitMix64's step (Steele et al., 2014)."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -15,8 +15,8 @@ def _mix(x: np.ndarray) -> np.ndarray:
 
 def hash_keys(keys: np.ndarray, seed: int, draws: range) -> np.ndarray:
     """Uniform uint64 ``[N, len(draws)]`` from int64 keys ``[N]``. Saved models depend on these exact values."""
-    streams = _mix(_mix(np.array([seed % 2**64], np.uint64)) + np.array(draws, np.uint64))
-    return _mix(_mix(keys.astype(np.uint64))[:, None] ^ streams)
+    streams = mix(mix(np.array([seed % 2**64], np.uint64)) + np.array(draws, np.uint64))
+    return mix(mix(keys.astype(np.uint64))[:, None] ^ streams)
 
 
 def keyed_normal(keys: Tensor, seed: int, draws: range) -> Tensor:

@@ -42,19 +42,25 @@ def run_networks(
     width: int,
     run: RunNetwork,
     meter: Meter,
+    blend: tuple[nn.Module, float] | None = None,
 ) -> Outputs:
-    """The mean outputs of networks that read the ``width`` dense inputs themselves, and the first one's embeddings."""
+    """The mean outputs of networks that read the ``width`` dense inputs themselves, and the first one's embeddings.
+
+    ``blend`` is a model that takes the same arguments whole, and its share of the outputs.
+    """
     rows = scope.graph.num_nodes()
     meter.plan(rows * width + sum(cells_of(each, rows) for each in networks))
     with meter.stage(rows * width):
         inputs = make_inputs()
         inputs = inputs.whole() if scope.nodes is None else inputs.take(scope.nodes, scope.edges(inputs.edges))
     shares, edges, found = [inputs.dense] * len(networks), inputs.edges, []
+    second = None if blend is None else blend[0](scope.graph, inputs.dense, edges)
     del inputs  # the last network takes the only reference, so that it can free them
     for network in networks:
         with meter.network(network, rows):
             found.append(run(network, scope.graph, shares.pop, edges))
-    return found[0]._replace(outputs=torch.stack([each.outputs for each in found]).mean(0)) if found[1:] else found[0]
+    mean = torch.stack([each.outputs for each in found]).mean(0) if found[1:] else found[0].outputs
+    return found[0]._replace(outputs=mean if second is None or blend is None else mean.lerp(second.to(mean), blend[1]))
 
 
 def has_enough(known: KnownLabels | None, labels: Tensor | None) -> bool:

@@ -21,11 +21,11 @@ def test_a_checkpoint_gives_the_predictions_it_gave_when_saved(name):
     assert zoo.evaluate(pipeline, tables)["part"] == "test"
 
 
-@pytest.mark.parametrize("name", ["members", "links", "molecules"])
+@pytest.mark.parametrize("name", ["members", "links", "molecules", "fragments"])
 def test_a_checkpoint_of_version_2_gives_the_predictions_it_gave_when_saved(name):
-    """Between them they have known labels, a blend, heavy tails, edge features, times and several networks."""
+    """Between them they have known labels, both blends, heavy tails, edge features, times and several networks."""
     pipeline = zoo.load(VERSION_2 / f"{name}.safetensors")
-    if name == "molecules":
+    if name in ("molecules", "fragments"):
         pytest.importorskip("rdkit")
         data = datasets.read_molecules(VERSION_2 / "smiles.csv")
     else:

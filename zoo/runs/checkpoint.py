@@ -27,7 +27,8 @@ def to_bytes(model: nn.Module) -> bytes:
     if isinstance(pipeline := getattr(model, _COMPILED, model), Pipeline):
         metadata["pipeline"] = json.dumps(dataclasses.asdict(pipeline.description))
         members = {"kinds": pipeline.kinds, "smoothed": sorted(pipeline.smoothed), "blends": pipeline.blends}
-        metadata["members"] = json.dumps(members | {"others": len(pipeline.others)})
+        members |= {"others": len(pipeline.others), "fragments": pipeline.fragments is not None}
+        metadata["members"] = json.dumps(members)
     weights = {
         name.replace(f"{_COMPILED}.", ""): x.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, x in model.state_dict().items()
@@ -90,6 +91,8 @@ def _pipeline(model: nn.Module, metadata: dict[str, str]) -> Pipeline:
         pipeline.add(pipeline.new_member(kind))
     while len(pipeline.others) < members.get("others", 0):
         pipeline.others.append(registry.build(**registry.config(model)))
+    if members.get("fragments"):
+        pipeline.fragments = pipeline.new_fragments()
     pipeline.smoothed, pipeline.blends = set(members.get("smoothed", ())), members.get("blends", {})
     return pipeline
 

@@ -1,6 +1,7 @@
 """What a run trains, one model after the other, and how each is validated."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,11 +10,15 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import device_of
+from dgl_gt.features.fragments import BUCKETS
 from dgl_gt.inference import infer
 from dgl_gt.tasks import task_of
 from dgl_gt.training import Schedule, Validation
+from dgl_gt.training.linear import penalty_path
 from zoo.runs.fitting import build_like
 from zoo.runs.run import Run
+
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # that a blend may give to its second model
 
 
 class Lesson(NamedTuple):
@@ -57,10 +62,37 @@ class Course:
 
     def validate(self, models: list[nn.Module], data: Dataset, inputs: Any, edges: Tensor | None = None) -> Validation:
         """Of the mean of these models' outputs."""
+        return self.judge(self.outputs(models, data, inputs, edges), data)
+
+    def outputs(self, models: list[nn.Module], data: Dataset, inputs: Any, edges: Tensor | None) -> Tensor:
+        return torch.stack([infer(model, data.graph, inputs, edges, **self.limits).outputs for model in models]).mean(0)
+
+    def judge(self, outputs: Tensor, data: Dataset) -> Validation:
+        """Of outputs in the units of training."""
         task, targets = task_of(data), self.run.pipeline.targets
-        outputs = torch.stack([infer(model, data.graph, inputs, edges, **self.limits).outputs for model in models])
-        outputs = targets.invert(outputs.mean(0).to(targets.mean)).cpu()
+        outputs = targets.invert(outputs.to(targets.mean)).cpu()
         scored, labels = outputs.double(), data.labels
         if data.task == "regression":  # in the units of the training loss
             scored, labels = (x / targets.std.cpu() for x in (scored, labels))
         return Validation(task.score(self.run.pipeline.decisions(outputs)), float(task.loss(scored, labels)))
+
+
+class WithFragments(Course):
+    """Networks on a set of graphs, blended with a linear model on fragments if that validates better."""
+
+    def finish(self) -> None:
+        pipeline, training, data = self.run.pipeline, self.training, self.validation
+        fragments, prior = pipeline.new_fragments(), pipeline.targets.mean.cpu() * self.settings.class_weights
+        fragments.find_flags(training.features, training.edge_features)
+        trained, validated = (fragments.fingerprints(x.graph, x.features, x.edge_features) for x in (training, data))
+        least, own = math.inf, torch.zeros(())
+        for weight, bias in penalty_path(trained, BUCKETS, training):
+            if (loss := self.judge(outputs := validated.times(weight) + bias - prior, data).loss) >= least:
+                break
+            least, own = loss, outputs
+            fragments.load_state_dict({"weight": weight, "bias": bias - prior}, strict=False)
+        plain = self.outputs([pipeline.model, *pipeline.others], data, data.features, data.edge_features)
+        found = {share: self.judge(plain.lerp(own, share), data) for share in SHARES}
+        if share := min(found, key=lambda share: found[share].loss):
+            pipeline.fragments, pipeline.blends["graph"] = fragments.to(device_of(pipeline)), share
+        self.run.metrics["val"] = found[share].score

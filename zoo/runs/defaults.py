@@ -55,7 +55,8 @@ def default_model(data: Dataset, given: Mapping[str, Any]) -> tuple[str, dict[st
     """The model of a run that names none, and its options."""
     if _is_molecular(data, given):
         work = _molecular_options(data)["epochs"] * max(1, data.graph.num_nodes())
-        return "gps", {"num_layers": 4, "members": min(max(_MOLECULAR_WORK // (3 * work), 1), _MOST_MEMBERS)}
+        members = min(max(_MOLECULAR_WORK // (3 * work), 1), _MOST_MEMBERS)
+        return "gps", {"num_layers": 4, "members": members, "blend": True}
     if not _is_transductive(data, given):
         return "sgt-rpearl", {}
     whole = _trains_on_whole_graph(data, given)
@@ -80,16 +81,21 @@ def _default_split(data: Dataset, full: bool) -> str:
     return "stratified" if is_own else "random"  # a user's labels may be few, and classes rare
 
 
+def _components(data: Dataset, when_small: int) -> int:
+    return when_small if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32
+
+
 def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     """For the nodes or links of one graph under the protocol ``full``."""
     cheap, whole, hidden = is_cheap(data), _trains_on_whole_graph(data, given), given.get("hidden")
+    width = max(64, hidden if isinstance(hidden, int) else 0)
     projected = given.get("context", True) or given.get("known_labels", True)
     options = {
         "known_labels": given.get("input_width") != 0,
-        "input_width": max(64, hidden if isinstance(hidden, int) else 0) if projected else 0,
+        "input_width": width if projected else 0,
         "train_graph": "whole" if whole else "sample",
         "context_feature_hops": 2,
-        "context_components": 64 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
+        "context_components": _components(data, 64),
         "epochs": 300,
         "lr": 0.01,
         "dropout": 0.2,
@@ -102,7 +108,7 @@ def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, 
     size = _SAMPLE
     if data.level == "link":  # a share p of the nodes has p^2 of the links among them
         options |= {"known_labels": False, "train_graph": "whole" if whole else "neighbors", "sampler": "uniform"}
-        options |= {"input_width": max(64, hidden if isinstance(hidden, int) else 0), "context_components": 16}
+        options |= {"input_width": width, "context_components": 16}
         size = math.ceil(data.graph.num_nodes() * (_SAMPLED_LINKS / max(1, int(data.labelled.sum()))) ** 0.5)
     if not (whole or "fraction" in given or "num_nodes" in given):
         options["num_nodes"] = size
@@ -118,7 +124,7 @@ def default_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         "split": _default_split(data, full),
         "context": full,
         "context_feature_hops": 2 if data.directed else 3,  # with direction, each hop doubles the paths
-        "context_components": 128 if data.graph.num_nodes() <= _SMALL else 16 if data.directed else 32,
+        "context_components": _components(data, 128),
         "sampler": "auto" if full else "uniform",
         "seed": 0,
         **(_molecular_options(data) if _is_molecular(data, given) else {}),

@@ -25,14 +25,13 @@ from dgl_gt.tasks import task_of
 from dgl_gt.tasks.base import BaseTask
 from dgl_gt.tasks.metrics import prior_logits
 from dgl_gt.training.hidden_labels import Part, Steps
-from zoo.runs.course import Course, Lesson
+from zoo.runs.course import SHARES, Course, Lesson
 from zoo.runs.pipeline import Fitted
 from zoo.runs.protocols import Protocol, Selection
 from zoo.runs.run import Run
 from zoo.runs.settings import Settings
 from zoo.runs.steps import Plan, in_steps, label_form
 
-_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SCARCE = 0.1  # of the nodes with a known label, below which diffusing the outputs is tried
 
 
@@ -89,9 +88,8 @@ class Members(Course):
         self.before, self.validated = _on_device(before, run), validated
         self.after = self.before if after is before else _on_device(after, run)
         self.plans, self.kinds = plans, list(plans)
-        self.chooses = self.settings.validate_every < self.settings.epochs  # else validation labels decide nothing
         has_own = before.inputs.sparse is None and (run.pipeline.preprocess.in_feats > 1 or not run.encoded.featureless)
-        self.blends = self.settings.blend and self.chooses and has_own
+        self.blends = self.settings.blend and self.settings.chooses and has_own
         self.rows = trained.rows[before.data.labelled[trained.rows]]
 
     def __len__(self) -> int:
@@ -168,7 +166,7 @@ class Members(Course):
         """
         (protocol, inputs, data), pipeline = self.after, self.run.pipeline
         known = is_labelled(self._labels(self.after))
-        smoothable = bool(self.chooses and data.has_classes and known.float().mean() < _SCARCE)
+        smoothable = bool(self.settings.chooses and data.has_classes and known.float().mean() < _SCARCE)
         task = task_of(protocol.scored(protocol.split.val).cut(protocol.data))
         if self.kinds[1:] and smoothable:
             self._choose("graph", task, inputs, torch.zeros_like(known), smoothable)
@@ -204,7 +202,7 @@ class Members(Course):
             return best
         own, rows = final(ensemble.own), task.data.labelled.nonzero()[:, 0]
         some, others, labels = best[rows], own[rows], task.data.labels[rows]
-        pipeline.blends[kind] = min(_SHARES, key=lambda share: float(task.loss(some.lerp(others, share), labels)))
+        pipeline.blends[kind] = min(SHARES, key=lambda share: float(task.loss(some.lerp(others, share), labels)))
         return best.lerp(own, pipeline.blends[kind])
 
 

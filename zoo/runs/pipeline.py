@@ -15,6 +15,7 @@ from dgl_gt.data.blocks import RowBlocks
 from dgl_gt.data.dataset import is_labelled
 from dgl_gt.data.source import Source, skeleton_of
 from dgl_gt.features.edges import EdgeColumns, beside
+from dgl_gt.features.fragments import Fragments
 from dgl_gt.features.inputs import Inputs, Raw, Streamed, optional
 from dgl_gt.features.known_labels import KnownLabels
 from dgl_gt.features.preprocessor import Preprocessor
@@ -67,7 +68,7 @@ class Pipeline(nn.Module):
     Attributes:
         model, others: its members' networks. Each has a place in ``projections`` and ``kinds``, if it has those.
         smoothed: the kinds of member whose outputs are diffused.
-        blends: by kind, the share of the outputs that the member of the kind ``own`` gives.
+        blends: by kind, the share of the outputs that the member of the kind ``own`` gives, or else ``fragments``.
     """
 
     def __init__(self, model: nn.Module, description: Description, fitted: Fitted | None = None) -> None:
@@ -76,6 +77,12 @@ class Pipeline(nn.Module):
         self.kinds, self.smoothed, self.blends = list[Kind](), set[Kind](), dict[Kind, float]()
         self.others, self.projections = nn.ModuleList(), nn.ModuleList()
         self.preprocess, self.targets, self.sparse, self.edges, self.known = fitted or Fitted.blank(description)
+        self.fragments: Fragments | None = None
+
+    def new_fragments(self) -> Fragments:
+        """An unfitted linear model on what its networks read."""
+        edge_feats = self.edges.edge_width if self.edges is not None and self.description.reads_edges else 0
+        return Fragments(self.preprocess.width, edge_feats, self.description.num_classes)
 
     def new_member(self, kind: Kind) -> Member:
         """An untrained member. That of the kind ``own`` is a perceptron, and the others are like ``model``."""
@@ -272,7 +279,8 @@ class Pipeline(nn.Module):
     ) -> Outputs:
         if not self.projections:
             scope = Scope.of(graph, networks := [self.model, *self.others], wanted)
-            result = run_networks(networks, scope, inputs, self.preprocess.width, run, meter or Meter())
+            second = None if self.fragments is None else (self.fragments, self.blends["graph"])
+            result = run_networks(networks, scope, inputs, self.preprocess.width, run, meter or Meter(), second)
         else:
             kind, labels = self._kind(graph, labels)
             members, smooth = self.of_kind(kind), kind in self.smoothed

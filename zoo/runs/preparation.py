@@ -12,7 +12,7 @@ from dgl_gt.data.source import Source
 from dgl_gt.features.inputs import Streamed
 from dgl_gt.summary import class_counts
 from dgl_gt.tasks.metrics import prior_logits
-from zoo.runs.course import Course
+from zoo.runs.course import Course, WithFragments
 from zoo.runs.fitting import build_network, fit_inputs
 from zoo.runs.links.course import LinkCourse
 from zoo.runs.members import Members, Stage, projection_parts
@@ -65,7 +65,7 @@ def prepare(source: Source, model: str, options: dict[str, Any], protocol: Proto
     notes += _missing_classes(data, "training sample", training) + _missing_classes(data, "validation part", validation)
     run = new_run(pipeline.to(resolve_device(settings.device)), data, protocol, training, notes, seconds)
     if projection is None:
-        return Course(run, training, validation)
+        return (WithFragments if settings.blend and settings.chooses else Course)(run, training, validation)
     return Members(run, training, validation, before, trained, after, validated, plans)
 
 

@@ -55,11 +55,15 @@ class Settings(Schedule):
                 "context features, input_width and a train_graph beyond the sample read the graph outside the training "
                 "part, which the protocol 'paper' forbids. Use the protocol 'full'."
             )
-        if (self.known_labels or self.blend) and not self.input_width:
+        if self.known_labels and not self.input_width:
             raise ValueError(
-                "known_labels and blend need the nodes of one graph, the protocol 'full' and an input_width above 0, "
-                "such as 64."
+                "known_labels needs the nodes of one graph, the protocol 'full' and an input_width above 0, such as 64."
             )
+
+    @property
+    def chooses(self) -> bool:
+        """Whether validation labels may decide anything."""
+        return self.validate_every < self.epochs
 
 
 _HANDED_ON = ("direction", "readout", "dropout", "seed")  # to every builder that names them or has **options
@@ -109,6 +113,8 @@ def resolve(
         )
     if data.level == "link":
         _check_for_links(data, settings)
+    if settings.blend and data.level == "node" and not settings.input_width:
+        raise ValueError("for nodes, blend needs the protocol 'full' and an input_width above 0, such as 64.")
     check_types(accepted, own)
     return settings, own
 

@@ -14,7 +14,6 @@ from dgl_gt._runtime.jit import split_evenly, thread_count
 from dgl_gt.memory import allocate
 
 _ROW_COST = 4  # a row's fixed cost, in pairs
-_HUGE_PAGE = 2**21
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -23,8 +22,8 @@ def new_output(like: Tensor, *shape: int) -> Tensor:
     if recycling.suits(math.prod(shape := shape or like.shape) * like.element_size()):
         return recycling.recycled(like, *shape)
     out = allocate(like, *shape)
-    if out.nbytes >= 2 * _HUGE_PAGE and _LIBC is not None:
-        skip = -out.data_ptr() % _HUGE_PAGE
+    if out.nbytes >= 2 * recycling.HUGE_PAGE and _LIBC is not None:
+        skip = -out.data_ptr() % recycling.HUGE_PAGE
         _LIBC.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), mmap.MADV_HUGEPAGE)
     return out
 

@@ -10,7 +10,7 @@ from dgl_gt.graph.build import graph_sizes, offsets_of, owners_of, ranges
 from dgl_gt.graph.hashing import mix
 
 BUCKETS = 2**16
-_FLAG_SHARE, _SHARES = 0.1, (1.0, 0.5, 0.25, 0.125)  # of the squared length: of a flag, and of a fragment by its radius
+_RADIUS, _FLAG_SHARE = 3, 0.1
 _HALF = np.uint64(32)
 
 
@@ -27,26 +27,28 @@ def _distinct(places: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.nda
     return (pairs >> _HALF).astype(np.int64), pairs.astype(np.uint32).astype(np.uint64), counts
 
 
-def fingerprints(graph: DGLGraph, node_flags: Tensor, edge_flags: Tensor) -> SparseRows:
+def fingerprints(graph: DGLGraph, node_flags: Tensor, edge_flags: Tensor, decay: float) -> SparseRows:
     """A row of ``BUCKETS`` for each graph, from boolean ``[N, F]`` and ``[E, G]``. Saved models depend on its values.
 
     A fragment is a node's Weisfeiler-Lehman colour after up to three rounds, along edges in either direction. Each
     occurrence (the first, the second, ...) of a fragment or of a node's flag has an entry, so that the product of two
     rows counts what the graphs share. Rows have unit length but for collisions, which random signs cancel on average.
+    In that count a fragment weighs ``decay ** rounds``, and a flag a tenth.
     """
     sizes, (nodes, flags) = graph_sizes(graph), node_flags.cpu().numpy().nonzero()
     owners, colours = owners_of(sizes).numpy(), _sums(nodes, flags, len(node_flags))
     source, target = (end.long().numpy() for end in graph.edges())
-    kinds = np.tile(_sums(*edge_flags.cpu().numpy().nonzero(), len(source)), 2)
+    edges, edge_columns = edge_flags.cpu().numpy().nonzero()
+    kinds = np.tile(_sums(edges, edge_columns, len(source)), 2)
     source, target = np.concatenate([source, target]), np.concatenate([target, source])
     first = np.unique(mix(mix((source << 32 | target).astype(np.uint64)) ^ kinds), return_index=True)[1]
     source, target, kinds = source[first], target[first], kinds[first]
 
     found = [_distinct(owners[nodes], mix(~flags.astype(np.uint64))), _distinct(owners, colours)]
-    for _ in _SHARES[1:]:
+    for _ in range(_RADIUS):
         colours = mix(colours) + _sums(target, mix(colours[source]) ^ kinds, len(colours))
         found.append(_distinct(owners, colours))
-    shares = np.repeat([_FLAG_SHARE, *_SHARES], [len(level[0]) for level in found])
+    shares = np.repeat([_FLAG_SHARE, *decay ** np.arange(_RADIUS + 1)], [len(level[0]) for level in found])
     rows, codes, counts = map(np.concatenate, zip(*found, strict=True))
     values = np.sqrt(shares / np.bincount(rows, shares * counts)[rows]).astype(np.float32)
 
@@ -67,23 +69,25 @@ class Fragments(nn.Module):
 
     node_flags: Tensor
     edge_flags: Tensor
+    decay: Tensor
 
     def __init__(self, in_feats: int, edge_feats: int, out_feats: int) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.zeros(BUCKETS, out_feats)), nn.Parameter(torch.zeros(out_feats))
         self.register_buffer("node_flags", torch.zeros(in_feats, dtype=torch.bool))
         self.register_buffer("edge_flags", torch.zeros(edge_feats, dtype=torch.bool))
+        self.register_buffer("decay", torch.ones(()))
 
     def find_flags(self, x: Tensor, edges: Tensor | None) -> None:
         for flags, columns in ((self.node_flags, x), (self.edge_flags, edges)):
             if columns is not None:
                 flags.copy_(((columns == 0) | (columns == 1)).all(0))
 
-    def fingerprints(self, graph: DGLGraph, x: Tensor, edges: Tensor | None) -> SparseRows:
+    def fingerprints(self, graph: DGLGraph, x: Tensor, edges: Tensor | None, decay: float) -> SparseRows:
         edges = x.new_zeros(graph.num_edges(), 0) if edges is None else edges
-        return fingerprints(
-            graph, (x > 0.5) & self.node_flags.to(x.device), (edges > 0.5) & self.edge_flags.to(x.device)
-        )
+        flags = (x > 0.5) & self.node_flags.to(x.device), (edges > 0.5) & self.edge_flags.to(edges.device)
+        return fingerprints(graph, *flags, decay)
 
     def forward(self, graph: DGLGraph, x: Tensor, edges: Tensor | None = None) -> Tensor:
-        return self.fingerprints(graph, x, edges).to(self.bias.device).times(self.weight) + self.bias
+        rows = self.fingerprints(graph, x, edges, float(self.decay))
+        return rows.to(self.bias.device).times(self.weight) + self.bias

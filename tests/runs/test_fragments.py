@@ -31,7 +31,7 @@ def dense_rows(graphs):
     sizes = np.array([len(flags) for _, flags, _ in graphs])
     edges = np.concatenate([each[0] + start for each, start in zip(graphs, sizes.cumsum() - sizes, strict=True)])
     flags = (torch.from_numpy(np.concatenate([each[part] for each in graphs])) for part in (1, 2))
-    rows = fingerprints(make_graph(*edges.T, int(sizes.sum()), sizes=sizes), *flags)
+    rows = fingerprints(make_graph(*edges.T, int(sizes.sum()), sizes=sizes), *flags, 0.5)
     out = torch.zeros(len(graphs), BUCKETS)
     return out.index_put((torch.repeat_interleave(rows.indptr.diff()), rows.indices), rows.values, accumulate=True)
 

@@ -150,6 +150,18 @@ def test_mistakes(options, message, digits):
         zoo.train(digits, **options)
 
 
+def test_rpearl_starts_at_full_scale_where_it_alone_tells_graphs_apart(digits):
+    def gain(data, **options):
+        options = resolve(data, "sgt-rpearl", None, options)[1]
+        return zoo.config(zoo.build("sgt-rpearl", in_feats=1, out_feats=2, **options))["pe_gain"]
+
+    threads = datasets.load("synthetic-threads", num_graphs=4)
+    featured = replace(threads, features=torch.randn(len(threads.features), 2))
+    assert gain(threads, protocol="paper") == gain(threads, context=False) == 1
+    assert gain(threads) == gain(featured, protocol="paper") == gain(digits, protocol="paper") == 0.1
+    assert gain(threads, protocol="paper", pe_gain=0.3) == 0.3
+
+
 def test_no_default_depends_on_the_name(digits):
     assert resolve(digits, "sgt", None, {}) == resolve(replace(digits, name="arxiv-year"), "sgt", None, {})
 

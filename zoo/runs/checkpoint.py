@@ -27,8 +27,8 @@ def to_bytes(model: nn.Module) -> bytes:
     if isinstance(pipeline := getattr(model, _COMPILED, model), Pipeline):
         metadata["pipeline"] = json.dumps(dataclasses.asdict(pipeline.description))
         members = {"kinds": pipeline.kinds, "smoothed": sorted(pipeline.smoothed), "blends": pipeline.blends}
-        members |= {"others": len(pipeline.others), "fragments": pipeline.fragments is not None}
-        metadata["members"] = json.dumps(members)
+        parts = {"others": len(pipeline.others), "fragments": pipeline.fragments is not None}
+        metadata["members"] = json.dumps(members | parts)
     weights = {
         name.replace(f"{_COMPILED}.", ""): x.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, x in model.state_dict().items()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dgl_gt import Dataset
 from dgl_gt._runtime.devices import device_of
-from dgl_gt.features.fragments import BUCKETS
+from dgl_gt.features.fragments import BUCKETS, Fragments
 from dgl_gt.inference import infer
 from dgl_gt.tasks import task_of
 from dgl_gt.training import Schedule, Validation
@@ -19,6 +19,7 @@ from zoo.runs.fitting import build_like
 from zoo.runs.run import Run
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # that a blend may give to its second model
+_DECAYS = (0.5, 1.0)  # small fragments decide a bulk property, and large ones what a molecule binds to
 
 
 class Lesson(NamedTuple):
@@ -80,17 +81,23 @@ class Course:
 class WithFragments(Course):
     """Networks on a set of graphs, blended with a linear model on fragments if that validates better."""
 
+    def _candidates(self, fragments: Fragments) -> Iterator[tuple[float, Tensor, dict[str, Tensor]]]:
+        """Validation losses with their outputs and weights: for each decay, at lower penalties while that helps."""
+        prior = self.run.pipeline.targets.mean.cpu() * self.settings.class_weights
+        for decay in _DECAYS:
+            parts, least = (self.training, self.validation), math.inf
+            trained, validated = (fragments.fingerprints(x.graph, x.features, x.edge_features, decay) for x in parts)
+            for weight, bias in penalty_path(trained, BUCKETS, self.training):
+                loss = self.judge(outputs := validated.times(weight) + bias - prior, self.validation).loss
+                yield loss, outputs, {"weight": weight, "bias": bias - prior, "decay": torch.tensor(decay)}
+                if loss > (least := min(least, loss)):
+                    break
+
     def finish(self) -> None:
-        pipeline, training, data = self.run.pipeline, self.training, self.validation
-        fragments, prior = pipeline.new_fragments(), pipeline.targets.mean.cpu() * self.settings.class_weights
-        fragments.find_flags(training.features, training.edge_features)
-        trained, validated = (fragments.fingerprints(x.graph, x.features, x.edge_features) for x in (training, data))
-        least, own = math.inf, torch.zeros(())
-        for weight, bias in penalty_path(trained, BUCKETS, training):
-            if (loss := self.judge(outputs := validated.times(weight) + bias - prior, data).loss) >= least:
-                break
-            least, own = loss, outputs
-            fragments.load_state_dict({"weight": weight, "bias": bias - prior}, strict=False)
+        pipeline, data, fragments = self.run.pipeline, self.validation, self.run.pipeline.new_fragments()
+        fragments.find_flags(self.training.features, self.training.edge_features)
+        _, own, weights = min(self._candidates(fragments), key=lambda each: each[0])
+        fragments.load_state_dict(weights, strict=False)
         plain = self.outputs([pipeline.model, *pipeline.others], data, data.features, data.edge_features)
         found = {share: self.judge(plain.lerp(own, share), data) for share in SHARES}
         if share := min(found, key=lambda share: found[share].loss):

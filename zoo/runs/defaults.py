@@ -115,6 +115,11 @@ def _transductive_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, 
     return options
 
 
+def encoding_options(data: Dataset, context: bool) -> dict[str, Any]:
+    """Without features a weak encoding is all that tells pooled graphs apart, and training can settle on a constant."""
+    return {"pe_gain": 1.0} if data.level == "graph" and data.featureless and not context else {}
+
+
 def default_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     """Settings, and the options that every model is offered, where they differ from ``Settings``' own."""
     full = given.get("protocol", "full") == "full"

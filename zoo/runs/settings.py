@@ -16,7 +16,7 @@ from zoo.models import registry
 from zoo.models.builders import BUILT_IN
 from zoo.models.options import check_types, parameters_with_types, plain
 from zoo.models.presets import preset_models, preset_options
-from zoo.runs.defaults import default_model, default_options
+from zoo.runs.defaults import default_model, default_options, encoding_options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +103,8 @@ def resolve(
     if defaults["readout"] is None and merged["readout"] is not None:
         raise ValueError(f"{data.name} labels {data.level}s, so it takes no readout, got {merged['readout']!r}.")
     own = {name: merged[name] for name in _HANDED_ON if takes_any or name in accepted}
+    if model in BUILT_IN:
+        own |= {name: value for name, value in encoding_options(data, merged["context"]).items() if name in accepted}
     own |= {name.removeprefix(_OWN): value for name, value in given.items() if name not in _SETTINGS}
     for name in () if takes_any else own:
         check_choice(f"option for {model}", name, {**accepted, **_SETTINGS})

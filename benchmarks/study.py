@@ -1,6 +1,6 @@
 """The paper's transfer study under the protocol ``paper``, with learning rates chosen on validation data.
 
-    DGL_GT_DATA=/path/to/data python benchmarks/study.py [DATASET ...] [--runs DIR] [--workers N]
+    DGL_GT_DATA=/path/to/data python benchmarks/study.py [DATASET ...] [--models NAME ...] [--runs DIR] [--workers N]
 
 It takes hours, and the same command goes on after a stop. Each finished model's rows go to the tables in
 ``docs/study``. A model that they hold is not run again, so delete them to repeat the study.
@@ -26,12 +26,16 @@ TABLES = Path(__file__).parent.parent / "docs" / "study"
 
 @dataclass(frozen=True)
 class Study:
-    """The dense GT stops at smaller fractions, since its cost grows with their square."""
+    """The dense GT stops at smaller fractions, since its cost grows with their square.
+
+    Learning rates are chosen at ``rate_fraction``, which must leave enough edges to tell them apart.
+    """
 
     dense: str
     dense_fractions: tuple
     options: dict
     hops: int
+    rate_fraction: float = 0.25
     load: dict = field(default_factory=dict)
 
 
@@ -48,14 +52,19 @@ STUDIES = {
     ),
     "reddit-binary": Study(
         "gt-rpearl",
-        (0.05, 0.1, 0.25),
-        {"epochs": 60, "validate_every": 2, "batch_size": 16, "dropout": 0.0},
+        (0.05, 0.1, 0.25, 0.5),
+        {"epochs": 40, "patience": 20, "validate_every": 2, "batch_size": 16, "dropout": 0.0, "optimizer": "muon"},
         hops=2,
+        rate_fraction=0.5,
     ),
 }
 
 
-def run(name, runs, workers):
+def rows_of(path):
+    return read_results(path).rows if path.exists() else []
+
+
+def run(name, models, runs, workers):
     study = STUDIES[name]
     data = datasets.load(name, **study.load)
 
@@ -94,27 +103,25 @@ def run(name, runs, workers):
                 return RATES[low + scores.index(max(scores))], rows
 
     (TABLES / name).mkdir(parents=True, exist_ok=True)
-    paths = TABLES / name / "results.csv", TABLES / name / "rates.csv"
-    results, rates = (read_results(path).rows if paths[0].exists() else [] for path in paths)
-    for model in (*SPARSE, study.dense):
-        if any(row["model"] == model for row in results):
+    results, rates = TABLES / name / "results.csv", TABLES / name / "rates.csv"
+    for model in models or (*SPARSE, study.dense):
+        if any(row["model"] == model for row in rows_of(results)):
             continue
         fractions = study.dense_fractions if model == study.dense else FRACTIONS
-        lr, tried = choose_rate(model, min(0.25, fractions[-1]))
+        lr, tried = choose_rate(model, min(study.rate_fraction, fractions[-1]))
         print(f"{name}: {model} learns at {lr}", flush=True)
         variant = {model: {"model": model, "lr": lr}}
-        write_csv(
-            paths[0],
-            results := results + sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS),
-        )
-        write_csv(paths[1], rates := rates + tried)
+        found = sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
+        write_csv(rates, rows_of(rates) + tried)
+        write_csv(results, rows_of(results) + found)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("datasets", nargs="*", default=list(STUDIES), metavar="DATASET", help=", ".join(STUDIES))
+    parser.add_argument("--models", nargs="+")
     parser.add_argument("--runs", type=Path, default=Path("runs/study"), help="where the sweeps' folders go")
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     for name in args.datasets:
-        run(name, args.runs, args.workers)
+        run(name, args.models, args.runs, args.workers)

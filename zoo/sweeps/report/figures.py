@@ -56,6 +56,7 @@ def heatmaps(sweep: SweepResult) -> Figure:
         for axis, fractions in ((axes.xaxis, train), (axes.yaxis, test)):
             ticks = range(len(fractions) - 1, -1, -math.ceil(len(fractions) / 7))
             axis.set_ticks(ticks, [f"{fractions[tick]:g}" for tick in ticks])
+        axes.tick_params("x", labelrotation=45 if len(train) > 5 else 0)
         if max(grid.shape) <= _MOST_LABELS:
             for row, column in np.argwhere(np.isfinite(grid)):
                 value = grid[row, column]

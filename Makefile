@@ -8,7 +8,8 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/dgl-gt sweep --dataset sphere --models gcn,gt-gnn,sgt-rpearl --seeds 0,1,2 --epochs 40 \
+	$(BIN)/dgl-gt sweep --dataset sphere --models gcn,gt-gnn,sgt-rpearl --seeds 0,1,2 \
+		--epochs 150 --set patience=30 --set validate_every=2 --set hops=2 \
 		--train-fractions 0.05,0.1,0.25,0.5,1 --test-fractions 0.05,0.1,0.25,0.5,1 --out runs/sphere
 
 test: .venv/installed-test

@@ -156,7 +156,7 @@ def test_atoms_and_bonds_are_explained_by_name():
     table = pl.DataFrame({"smiles": ["C" * n + end for n in range(1, 9) for end in ("O", "=O", "N", "#N")]})
     molecules = datasets.read_molecules(table.with_columns(label=pl.col("smiles").str.len_chars() + 0.5))
     pipeline = zoo.train(molecules, epochs=2, members=1, num_layers=1, split="random").pipeline
-    why = zoo.explain(pipeline, molecules, ["CC=O"]).table
+    why = zoo.explain(pipeline, molecules, ["CC=O"], top=30).table
     assert set(why.filter(kind="edge").select("name", "value").rows()) == {("C0 - C1", "single"), ("C1 - O2", "double")}
     weights = zoo.attention_weights(pipeline, molecules, ["CC=O"])
     assert (set(weights["graph"]), set(weights["source"])) == ({"CC=O"}, {0, 1, 2})
@@ -213,7 +213,7 @@ def test_small_graphs_with_edge_features_get_several_gps_and_learn_from_their_ed
     data = datasets.from_graph(
         [ring] * 160, bonds.sum((1, 2)), task="regression", metric="mae", directed=False, edge_features=list(bonds)
     )
-    run = zoo.train(data, epochs=30, hidden=16, num_layers=1, members=2, batch_size=8, out=tmp_path)
+    run = zoo.train(data, epochs=30, hidden=16, num_layers=1, members=2, batch_size=8, blend=False, out=tmp_path)
     assert run.metrics["model"]["name"] == "gps"
     assert run.metrics["test"] < 0.3 * run.metrics["majority"]["mae"]
     pipeline = zoo.load(tmp_path)

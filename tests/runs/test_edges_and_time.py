@@ -155,8 +155,8 @@ def test_atoms_and_bonds_are_explained_by_name():
     pytest.importorskip("rdkit")
     table = pl.DataFrame({"smiles": ["C" * n + end for n in range(1, 9) for end in ("O", "=O", "N", "#N")]})
     molecules = datasets.read_molecules(table.with_columns(label=pl.col("smiles").str.len_chars() + 0.5))
-    pipeline = zoo.train(molecules, epochs=2, members=1, num_layers=1, split="random").pipeline
-    why = zoo.explain(pipeline, molecules, ["CC=O"], top=30).table
+    pipeline = zoo.train(molecules, epochs=2, members=1, num_layers=1, split="random", blend=False).pipeline
+    why = zoo.explain(pipeline, molecules, ["CC=O"]).table
     assert set(why.filter(kind="edge").select("name", "value").rows()) == {("C0 - C1", "single"), ("C1 - O2", "double")}
     weights = zoo.attention_weights(pipeline, molecules, ["CC=O"])
     assert (set(weights["graph"]), set(weights["source"])) == ({"CC=O"}, {0, 1, 2})

@@ -24,6 +24,7 @@ from dgl_gt.ops.cpu.simd import fold, group_sums, load, prefetch, spread, store,
 
 RUN = 1024  # pairs added up in registers before they join a row's total, which bounds rounding error in hubs
 _AHEAD = 8  # pairs between a prefetch and its use
+_ROWS_AHEAD = 4  # the same for a row's own vectors. Amid scattered reads, the processor does not foresee them
 _SHORT_RUN = 16  # in the backward pass, pairs whose rows stay in the first cache between two loops over them
 
 
@@ -70,6 +71,8 @@ def kernels(
                 at = head * head_dim
                 for i in range(bounds[part], bounds[part + 1]):
                     start, stop = indptr[i], indptr[i + 1]
+                    prefetch(wide, q, i + _ROWS_AHEAD, at)
+                    prefetch(wide, out, i + _ROWS_AHEAD, at)
                     query = load(wide, q, i, at)
                     top, total, mixed = narrow - np.inf, narrow, wide
                     if has_edges:
@@ -145,6 +148,8 @@ def kernels(
             for head in range(0, heads, group):
                 at, mapped_at = head * head_dim, 2 * head * edge_width
                 for i in range(bounds[part], bounds[part + 1]):
+                    for own in (q, grad, out, dq):
+                        prefetch(wide, own, i + _ROWS_AHEAD, at)
                     query, dout, row_lse = load(wide, q, i, at), load(wide, grad, i, at), load(narrow, lse, i, head)
                     delta = group_sums(dout * load(wide, out, i, at), narrow)
                     store(delta, deltas, i, head)
@@ -226,6 +231,8 @@ def kernels(
             for head in range(0, heads, group):
                 at, mapped_at = head * head_dim, 2 * head * edge_width
                 for j in range(bounds[part], bounds[part + 1]):
+                    for own in (k, v, dk, dv):
+                        prefetch(wide, own, j + _ROWS_AHEAD, at)
                     dkey, dvalue, keep, stop = wide, wide, narrow + 1, indptr[j + 1]
                     for run in range(indptr[j], stop, _SHORT_RUN):
                         end, key, value = min(run + _SHORT_RUN, stop), load(wide, k, j, at), load(wide, v, j, at)

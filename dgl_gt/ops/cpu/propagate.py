@@ -12,6 +12,7 @@ from dgl_gt.ops.cpu.arrays import ABSENT, matrix, new_output, row_bounds
 from dgl_gt.ops.cpu.simd import load_first, prefetch, store_first, zeros
 
 _AHEAD = 1024  # floats between a prefetch and its use, counting a cache line at least for each pair
+_ROWS_AHEAD = 8  # the same in rows, for a row's own vectors
 _NONE = np.empty(0, np.float32)
 
 
@@ -27,6 +28,9 @@ def _kernel(lanes: int, partial: bool) -> Kernel:
             for row in range(np.uint64(bounds[part]), np.uint64(bounds[part + 1])):
                 for column in range(0, width, lanes):
                     total, count = zeros(lanes), width - column if partial else lanes
+                    prefetch(total, out, row + np.uint64(_ROWS_AHEAD), column)
+                    if len(add):
+                        prefetch(total, add, row + np.uint64(_ROWS_AHEAD), column)
                     for e in range(indptr[row], indptr[row + np.uint64(1)]):
                         soon = np.uint32(indices[np.uint64(min(e + ahead, last))])
                         j, factor = np.uint32(indices[np.uint64(e)]), np.float32(1)

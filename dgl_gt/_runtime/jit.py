@@ -1,5 +1,6 @@
 """Compiling and launching threaded Numba kernels beside torch."""
 
+import bisect
 import contextlib
 import functools
 import os
@@ -124,8 +125,15 @@ def _compile(function: Kernel, signature: str, constants: tuple[object, ...]) ->
     return dispatcher
 
 
-def split_evenly(cumulative_cost: np.ndarray, parts: int) -> np.ndarray:
-    """Bounds ``[parts + 1]`` that cut rows into runs of about equal cost, given the running cost ``[rows + 1]``."""
-    bounds = np.searchsorted(cumulative_cost, np.arange(parts + 1, dtype=np.int64) * int(cumulative_cost[-1]) // parts)
-    bounds[-1] = len(cumulative_cost) - 1
-    return bounds
+def split_evenly(cumulative_cost: np.ndarray, parts: int, row_cost: int = 0) -> np.ndarray:
+    """Bounds ``[parts + 1]`` that cut rows into runs of about equal cost, given the running cost ``[rows + 1]``.
+
+    Each row costs ``row_cost`` on top.
+    """
+
+    def cost(row: int) -> int:
+        return cumulative_cost.item(row) + row_cost * row
+
+    rows = len(cumulative_cost) - 1
+    inner = (bisect.bisect_left(range(rows), part * int(cost(rows)) // parts, key=cost) for part in range(1, parts))
+    return np.array([0, *inner, rows], np.int64)

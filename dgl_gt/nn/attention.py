@@ -18,6 +18,7 @@ from dgl_gt.ops import dense_attention, linear, sparse_attention
 from dgl_gt.ops.operands import check_dropout
 
 Pairs = Pattern | Neighborhoods | AllPairs
+_SMALL = 2**18  # floats, up to which a linear map costs less than calling it
 
 
 class Heads(Layer):
@@ -54,7 +55,7 @@ class Heads(Layer):
 
     def maps(self, which: slice = ALL) -> Tensor:
         """Q, K and V as they are applied, ``[3, hidden, hidden]``, or some of them."""
-        maps = self.qkv[which]
+        maps = self.qkv if which is ALL else self.qkv[which]
         if self.norm_limit is None:
             return maps
         norms = torch.linalg.matrix_norm(maps.to(torch.promote_types(maps.dtype, torch.float32)), ord=2, keepdim=True)
@@ -75,6 +76,13 @@ class Heads(Layer):
         """The keys and the values of all columns, each ``[N, H, D]``."""
         return self._project(x, slice(1, 3))
 
+    def shared(self, x: Tensor) -> dict[str, Any]:
+        """What ``forward`` takes of all nodes. A small training step gets its queries from the same product."""
+        if not torch.is_grad_enabled() or x.numel() > _SMALL:
+            return {"columns": self.columns(x)}
+        queries, *columns = linear(x, self.maps().flatten(0, 1)).unflatten(1, (3, self.num_heads, -1)).unbind(1)
+        return {"columns": columns, "queries": queries}
+
     def forward(
         self,
         pattern: Pattern | AllPairs,
@@ -82,10 +90,11 @@ class Heads(Layer):
         add: Tensor | None = None,
         *,
         columns: list[Tensor],
+        queries: Tensor | None = None,
         **scoring: Any,
     ) -> Tensor:
         """Map the rows' features ``[R, hidden]`` to ``y + add``. ``scoring`` holds options of the attention op."""
-        q, (k, v) = self.queries(x), columns
+        q, (k, v) = self.queries(x) if queries is None else queries, columns
         if isinstance(pattern, AllPairs):
             mixed = dense_attention(pattern.structure, q, k, v, rows=pattern.block, **scoring)
         else:
@@ -133,7 +142,7 @@ class Attention(Layer):
         y: Any = None
         for copy, (heads, pattern) in enumerate(zip(self.heads, self.patterns(structure), strict=True)):
             table = {} if edges is None else {"edge_features": edges.table(self.edge_flows[copy], self.kinds)}
-            y = by_rows(heads, pattern, x, y, columns=heads.columns(x), overwrite=y, **self.scoring(), **table)  # type: ignore[operator]
+            y = by_rows(heads, pattern, x, y, overwrite=y, **heads.shared(x), **self.scoring(), **table)  # type: ignore[operator]
         return y
 
 

@@ -56,13 +56,13 @@ class WalkEncoding(Layer):
 
 
 class _Messages(Layer):
-    """``add + (x_i + sum_j relu(x_j + e_ij W_e)) W`` for a block of rows."""
+    """``add + (x_i + sum_j relu(x_j + e_ij W_e)) W`` for a block of rows. With ``relu``, that follows ``W``."""
 
     blockwise = True
 
-    def __init__(self, hidden: int, table_width: int) -> None:
+    def __init__(self, hidden: int, table_width: int, relu: bool) -> None:
         super().__init__()
-        self.table_width, self.mix = table_width, Linear(hidden, hidden)
+        self.table_width, self.mix = table_width, Linear(hidden, hidden, relu=relu)
         self.edge_map = nn.Parameter(torch.empty(table_width, hidden)) if table_width else None
         self._initialize()
 
@@ -87,7 +87,8 @@ class GINE(Layer):
         check_counts(hidden=hidden)
         check_counts(least=0, edge_feats=edge_feats)
         self.hidden, self.flows, self.edge_feats = hidden, flows_of(direction), edge_feats
-        self.messages = nn.ModuleList(_Messages(hidden, edge_feats and edge_feats + 1) for _ in self.flows)
+        width, alone = edge_feats and edge_feats + 1, len(self.flows) == 1
+        self.messages = nn.ModuleList(_Messages(hidden, width, relu=alone) for _ in self.flows)
         self.out = Linear(hidden, hidden)
 
     def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
@@ -100,7 +101,7 @@ class GINE(Layer):
             else:
                 pattern, table = structure.slotted_neighborhoods(flow, 1), edges.table((flow,), 1)
                 y = by_rows(messages, pattern, x, y, columns=x, table=table, overwrite=y)
-        return by_rows(lambda rows: self.out(rows.relu()), y, overwrite=y)
+        return by_rows(lambda rows: self.out(rows if len(self.flows) == 1 else rows.relu()), y, overwrite=y)
 
 
 class GlobalAttention(DenseAttention):

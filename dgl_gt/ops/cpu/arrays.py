@@ -39,7 +39,7 @@ def matrix(x: Tensor) -> np.ndarray:
 
 def row_bounds(indptr: np.ndarray) -> np.ndarray:
     """Where each thread's rows of a pattern start and end, so that all have about the same work."""
-    return split_evenly(indptr + np.arange(0, _ROW_COST * len(indptr), _ROW_COST, dtype=np.int64), thread_count())
+    return split_evenly(indptr, thread_count(), _ROW_COST)
 
 
 def dropout_constants(dropout: float) -> tuple[int, float]:

@@ -34,13 +34,13 @@ def _seconds(call: Callable[[], torch.Tensor]) -> float:
 @functools.cache
 def _seconds_a_pair(dense: bool, heads: int, head_dim: int, device: torch.device, threads: int) -> float:
     """Of the attention op on this machine, from a small job."""
-    count, degree = (2**11, 2**11) if dense else (2**14, 64)
-    count *= 8 if device.type == "cuda" else 1
+    more = 8 if device.type == "cuda" else 1
+    count, degree, rows = 2**14 * more, 64, 2**8 * more
     rng = torch.Generator().manual_seed(0)
     q, k, v = torch.randn(3, count, heads, head_dim, generator=rng).to(device)
     if dense:
         graph = make_graph([], [], count)
-        return _seconds(lambda: dense_attention(structure_of(graph), q, k, v)) / count**2
+        return _seconds(lambda: dense_attention(structure_of(graph), q[:rows], k, v, rows=slice(rows))) / (rows * count)
     columns = torch.randint(count, (count * degree,), generator=rng, dtype=torch.int32)
     pattern = Pattern(torch.arange(count + 1) * degree, columns, count)
     return _seconds(lambda: sparse_attention(pattern, q, k, v)) / pattern.num_pairs

@@ -1,7 +1,9 @@
-"""Attention among all nodes of each graph of a batch, on torch's fused kernel."""
+"""Attention among all nodes of each graph of a batch, on torch's fused kernel or, where they are faster, on ours."""
 
+import functools
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +13,11 @@ from torch.utils.checkpoint import checkpoint
 from dgl_gt._runtime.tracing import untraced
 from dgl_gt.graph.build import offsets_of
 from dgl_gt.graph.pattern import ALL
-from dgl_gt.graph.structure import Graph, structure_of
+from dgl_gt.graph.structure import Graph, Structure, structure_of
+from dgl_gt.ops.cpu import dense_attention as cpu
 from dgl_gt.ops.operands import check_dropout
+
+T = TypeVar("T")
 
 _SMALL = 64  # graphs up to this size are padded to a multiple of 8 and share a call
 _SCORES_AT_ONCE = 2**22
@@ -63,20 +68,15 @@ def _make_plan(sizes: Tensor, rows: slice, device: torch.device) -> _Plan:
     return _Plan(groups, all_queries.to(device), torch.cat(key_rows).to(device), output_rows.to(device))
 
 
-def _plan(graph: Graph, rows: slice, q: Tensor, k: Tensor, v: Tensor) -> _Plan | None:
-    """How to group a batch's graphs, or None where the call needs no grouping."""
-    structure = structure_of(graph, k)
-    count = len(range(structure.num_nodes)[rows])
-    if q.ndim != 3 or len(q) != count or not k.shape == v.shape == (structure.num_nodes, *q.shape[1:]):
-        raise ValueError(
-            f"q must be [{count}, H, D], and k and v [{structure.num_nodes}, H, D], a row a node. "
-            f"Got {list(q.shape)}, {list(k.shape)} and {list(v.shape)}."
-        )
-    if len(structure.sizes) == 1 or not count:
-        return None
-    if rows == ALL:
-        return structure.derived(("dense", q.device), lambda: _make_plan(structure.sizes, rows, q.device))
-    return _make_plan(structure.sizes, rows, q.device)
+def _planned(make: Callable[..., T], structure: Structure, rows: slice, *rest: Hashable) -> T:
+    """``make(sizes, rows, *rest)``. For all rows it is made once."""
+    build = functools.partial(make, structure.sizes, rows, *rest)
+    return structure.derived((make.__name__, *rest), build) if rows == ALL else build()
+
+
+def _suits_tiles(structure: Structure, q: Tensor, k: Tensor, v: Tensor) -> bool:
+    is_plain = all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in (q, k, v))
+    return is_plain and not torch.is_autocast_enabled("cpu") and cpu.beats_torch(structure.sizes, q.shape[2])
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
@@ -97,7 +97,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float
     return torch.cat(parts, dim=2).transpose(1, 2)
 
 
-@untraced  # the grouping differs from batch to batch, and torch's kernel is fused already
+@untraced  # the grouping differs from batch to batch, and the kernels are fused already
 def dense_attention(
     graph: Graph, q: Tensor, k: Tensor, v: Tensor, *, dropout: float = 0.0, rows: slice = ALL
 ) -> Tensor:
@@ -110,9 +110,18 @@ def dense_attention(
         rows: the consecutive nodes that ``q`` holds, if not all.
     """
     check_dropout(dropout)
-    plan = _plan(graph, rows, q, k, v)
-    if plan is None:
+    structure = structure_of(graph, k)
+    count = len(range(structure.num_nodes)[rows])
+    if q.ndim != 3 or len(q) != count or not k.shape == v.shape == (structure.num_nodes, *q.shape[1:]):
+        raise ValueError(
+            f"q must be [{count}, H, D], and k and v [{structure.num_nodes}, H, D], a row a node. "
+            f"Got {list(q.shape)}, {list(k.shape)} and {list(v.shape)}."
+        )
+    if not dropout and _suits_tiles(structure, q, k, v):
+        return cpu.DenseAttention.apply(q, k, v, *_planned(cpu.tiles_for, structure, rows))
+    if len(structure.sizes) == 1 or not count:
         return _attend(q[None], k[None], v[None], None, dropout).squeeze(0)
+    plan = _planned(_make_plan, structure, rows, q.device)
     queries = q.index_select(0, plan.query_rows).split([group.graphs * group.queries for group in plan.groups])
     key_counts = [group.graphs * group.keys for group in plan.groups]
     keys, values = (x.index_select(0, plan.key_rows).split(key_counts) for x in (k, v))

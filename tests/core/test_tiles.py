@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from dgl_gt import ops
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.graph.pattern import Pattern
+from dgl_gt.ops.cpu import dense_attention as cpu_dense
 from dgl_gt.ops.cpu import tiles
 
 
@@ -68,3 +69,22 @@ def test_a_repeated_pair_counts_twice():
     pattern = Pattern(100 * torch.arange(101), columns.flatten(), 100)
     assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).indices) <= 2000
     assert_matches_dense(pattern, 4, 16)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(3, 130), slice(100, 101)])
+@pytest.mark.parametrize("sizes", [[150], [5, 0, 70, 1, 16, 33, 32, 0]])
+def test_dense_attention_on_tiles_stays_within_each_graph(sizes, rows, monkeypatch):
+    monkeypatch.setattr(cpu_dense, "beats_torch", lambda *_: True)
+    torch.manual_seed(0)
+    graph = make_graph([], [], sum(sizes), sizes=torch.tensor(sizes))
+    pattern, inputs = structure_of(graph).complete().rows(rows), 2 * torch.randn(sum(sizes), 3, 4, 16)
+    grad, results = torch.randn(pattern.num_rows, 4, 16), []
+    for dtype in (torch.float32, torch.float64):
+        q, k, v = (own := inputs.to(dtype).detach().requires_grad_()).unbind(1)
+        if dtype == torch.float32:
+            out = ops.dense_attention(graph, q[rows], k, v, rows=rows)
+            assert type(out.grad_fn).__name__ == "DenseAttentionBackward"
+        else:
+            out = dense_attention(pattern, q[rows], k, v)
+        results.append([x.float() for x in (out, *torch.autograd.grad(out, own, grad.to(dtype)))])
+    assert_close(*results, atol=2e-4, rtol=1e-4)

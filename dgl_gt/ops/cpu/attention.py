@@ -14,7 +14,7 @@ from dgl_gt.ops.cpu.tiles import Tiles, tiles_of
 from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
-_TILED_DIM = 32  # the widest head of which a tile's rows fit in registers
+TILED_DIM = 32  # the widest head of which a tile's rows fit in registers
 _GAP = 32  # unused rows after a thread's scratch, so that it shares no cache line with the next
 _NO_KINDS, _NO_SLOTS = np.empty(0, np.uint8), np.empty(0, np.int32)
 _NO_SUMS = np.empty((0, 0, 0), np.float32)
@@ -42,7 +42,7 @@ def _optional(x: Tensor | None) -> np.ndarray:
 def _tiles(pattern: Csr, others: Tensor, scoring: Scoring) -> Tiles | None:
     """The pattern's tiles, where attention is plain. ``others`` has a row for each of its columns."""
     is_plain = not scoring.dropout and scoring.clamp == math.inf and all(x is None for x in scoring.learned)
-    suits = is_plain and others.dtype == torch.float32 and others.shape[2] <= _TILED_DIM
+    suits = is_plain and others.dtype == torch.float32 and others.shape[2] <= TILED_DIM
     return tiles_of(pattern.indptr, pattern.indices, len(others)) if suits else None
 
 
@@ -55,7 +55,8 @@ def _pattern(pattern: Csr, tiles: Tiles | None) -> tuple[np.ndarray, ...]:
     return row_bounds(starts), starts, pattern.indices.numpy(), kinds, slots
 
 
-def _on_tiles(which: int, tiles: Tiles | None, *operands: Tensor | None) -> None:
+def on_tiles(which: int, tiles: Tiles | None, *operands: Tensor | None) -> None:
+    """Run the tiles' forward (0) or backward (1) kernel."""
     if tiles is not None and operands[0] is not None:
         heads, head_dim = operands[0].shape[1:]
         scratch = tile_kernels.scratch_for(thread_count(), heads, head_dim)
@@ -67,7 +68,7 @@ def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tup
     out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
     (chosen, options), tiles = _select(q, scoring), _tiles(rows, k, scoring)
     chosen.forward(*_pattern(rows, tiles), *options, *map(matrix, (q, k, v, lse, out)))
-    _on_tiles(0, tiles, q, k, v, lse, out)
+    on_tiles(0, tiles, q, k, v, lse, out)
     return out, lse
 
 
@@ -84,8 +85,8 @@ def backward(
     shared = [*options, *map(_optional, (q, k, v, lse, deltas := torch.empty_like(lse), mapped, grad))]
     sums = *by_thread, _optional(dbias), _optional(dedges), scoring.shared_slots
     chosen.by_destination(*_pattern(rows, tiles := _tiles(rows, k, scoring)), *shared, matrix(out), matrix(dq), *sums)
-    _on_tiles(1, tiles, q, grad, k, v, lse, deltas, dq, None)
+    on_tiles(1, tiles, q, grad, k, v, lse, deltas, dq, None)
     chosen.by_source(*_pattern(columns, tiles := _tiles(columns, q, scoring)), *shared, matrix(dk), matrix(dv))
-    _on_tiles(1, tiles, k, v, q, grad, lse, deltas, dk, dv)
+    on_tiles(1, tiles, k, v, q, grad, lse, deltas, dk, dv)
     dkinds, dmaps = (None if x is None else x.sum(0) for x in (dkinds, dmaps))
     return dq, dk, dv, *(lse.new_empty(0) if x is None else x for x in (dkinds, dbias, dedges, dmaps))

@@ -12,7 +12,12 @@ from dgl_gt._runtime.checks import check_choice
 Flow = Literal["in", "out", "undirected"]
 """What a node reads: its in-neighbours (the edges as stored), its out-neighbours, or both as one set."""
 
-_FLOWS: dict[str, tuple[Flow, ...]] = {"undirected": ("undirected",), "forward": ("in",), "both": ("in", "out")}
+_FLOWS: dict[str, tuple[Flow, ...]] = {
+    "undirected": ("undirected",),
+    "forward": ("in",),
+    "reverse": ("out",),
+    "both": ("in", "out"),
+}
 
 
 def flows_of(direction: str) -> tuple[Flow, ...]:

@@ -25,6 +25,7 @@ class GraphFilter(Layer):
     With ``direction="both"`` the same sum over the transpose is added, with weights of its own.
     ``x`` is ``[N, F]``, or ``[N, M, F]`` for M signals that share one sparse product.
     With ``edge_feats``, from order 1, an ``EdgeSum`` on the same ``S`` is added.
+    Without ``self_path`` the sum starts at ``k = 1``.
     """
 
     loops = False
@@ -38,15 +39,19 @@ class GraphFilter(Layer):
         aggregation: str = "symmetric",
         direction: str = "undirected",
         edge_feats: int = 0,
+        self_path: bool = True,
     ) -> None:
         super().__init__()
         check_counts(in_feats=in_feats, out_feats=out_feats)
+        if not (self_path or order):
+            raise ValueError("a filter of order 0 has only its self path. Raise order, or keep self_path.")
         check_counts(least=0, order=order, edge_feats=edge_feats)
         check_aggregation(aggregation)
         self.in_feats, self.out_feats, self.order, self.aggregation = in_feats, out_feats, order, aggregation
         self.flows = flows_of(direction)[: 2 if order else 0]
-        # W_0 (unless there are loops), then W_1..W_order of each flow.
-        self.weight = nn.Parameter(torch.empty((not self.loops) + order * len(self.flows), out_feats, in_feats))
+        self.self_path = self_path and not self.loops
+        # W_0 if there is a self path, then W_1..W_order of each flow.
+        self.weight = nn.Parameter(torch.empty(self.self_path + order * len(self.flows), out_feats, in_feats))
         self.bias = nn.Parameter(torch.empty(out_feats))
         self._initialize()
         self.edge_feats = edge_feats if order else 0
@@ -78,6 +83,7 @@ class GraphFilter(Layer):
         """Those that spare a training step most of its matrix products, or none."""
         if (
             self.order < 2
+            or not self.self_path
             or self.in_feats != self.out_feats
             or not torch.is_grad_enabled()
             or x.numel() < _WORTH_CUTTING
@@ -97,7 +103,7 @@ class GraphFilter(Layer):
         return linear(x, own, self.bias, total)
 
     def _shift_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
-        powers = [] if self.loops else [x]
+        powers = [x] if self.self_path else []
         for shift in shifts:
             for k in range(self.order):
                 powers.append(shift(powers[-1] if k else x))
@@ -107,13 +113,13 @@ class GraphFilter(Layer):
     def _weigh_first(self, shifts: Sequence[Shift], x: Tensor) -> Tensor:
         """Horner's rule: ``S (x W_1 + S (x W_2 + ...))``. It keeps nothing but ``x`` for the backward pass."""
         weights = self.weight.unbind()
-        total: Any = self.bias if self.loops else None
+        total: Any = None if self.self_path else self.bias
         for index, shift in enumerate(shifts):
-            y, first = None, (not self.loops) + index * self.order
+            y, first = None, self.self_path + index * self.order
             for power in reversed(range(self.order)):
                 y = shift(linear(x, weights[first + power], add=y), None if power else total)
             total = y
-        return total if self.loops else linear(x, weights[0], self.bias, total)
+        return linear(x, weights[0], self.bias, total) if self.self_path else total
 
 
 class GraphConv(GraphFilter):

@@ -18,11 +18,14 @@ class HybridBlock(Layer):
 
     ``local`` is a graph filter. Its first term is the self path, which attention would mix with the neighbours, and its
     second can keep the degree, which a softmax erases. Both parts are modules ``(graph, [N, hidden]) -> [N, hidden]``.
+    Without ``residual``, ``x`` is not added.
     """
 
-    def __init__(self, hidden: int, local: nn.Module, attention: nn.Module, dropout: float = 0.0) -> None:
+    def __init__(
+        self, hidden: int, local: nn.Module, attention: nn.Module, dropout: float = 0.0, residual: bool = True
+    ) -> None:
         super().__init__()
-        self.hidden, self.local, self.attention = hidden, local, attention
+        self.hidden, self.local, self.attention, self.residual = hidden, local, attention, residual
         self.activate, self.out = Rowwise(hidden, relu=True), Linear(hidden, hidden, dropout=dropout)
 
     @property
@@ -37,7 +40,7 @@ class HybridBlock(Layer):
         return by_rows(self._merged, mixed, filtered, x, overwrite=mixed if spent else None)
 
     def _merged(self, mixed: Tensor, filtered: Tensor, x: Tensor) -> Tensor:
-        return self.out(self.activate(filtered + mixed), x)
+        return self.out(self.activate(filtered + mixed), x if self.residual else None)
 
 
 class HybridTransformer(Network):

@@ -129,6 +129,15 @@ def test_repeats_and_loops_change_nothing_and_the_graph_is_untouched(name, optio
 
 
 @every_model
+def test_reverse_reads_the_graph_with_its_edges_turned(name, options, awkward_graph):
+    forward, reverse = (build(name, direction=each, **options) for each in ("forward", "reverse"))
+    reverse.load_state_dict(forward.state_dict())
+    graph, *rest = inputs(reverse, awkward_graph(), torch.randn(40, 5))
+    close(reverse(graph, *rest), forward(make_graph(*reversed(graph.edges()), 40), *rest))
+    close(infer(reverse, graph, *rest, block_rows=7).outputs, reverse(graph, *rest))
+
+
+@every_model
 @every_direction
 @pytest.mark.parametrize("readout", [None, "mean"])
 def test_any_block_size_equals_the_plain_forward_pass(name, options, direction, readout, awkward_graph):

@@ -40,6 +40,24 @@ def test_filter_is_a_polynomial_of_the_shift(direction, aggregation, in_feats, a
 
 
 @pytest.mark.parametrize("in_feats", [2, 9])
+def test_a_filter_without_a_self_path_lacks_only_that_term(in_feats, awkward_graph):
+    graph, x = awkward_graph(), torch.randn(40, in_feats)
+    whole, rest = (nn.GraphFilter(in_feats, 4, 2, "quarter", "both", self_path=own) for own in (True, False))
+    rest.load_state_dict({"weight": whole.weight[1:], "bias": whole.bias})
+    assert_close(rest(graph, x), whole(graph, x) - x @ whole.weight[0].T, atol=1e-4, rtol=1e-4)
+    with pytest.raises(ValueError, match="order 0 has only its self path"):
+        nn.GraphFilter(in_feats, 4, 0, self_path=False)
+
+
+@pytest.mark.parametrize("self_path", [False, True])
+def test_without_a_self_path_a_node_is_known_by_what_it_points_to(self_path):
+    """0 and 1 both point to 2 alone, so their own features cannot even weigh their neighbours."""
+    model = zoo.build("sgt-hybrid", in_feats=5, out_feats=3, direction="reverse", self_path=self_path).eval()
+    y = model(make_graph([0, 1, 2, 4], [2, 2, 3, 0], 5), torch.randn(5, 5))
+    assert torch.allclose(y[0], y[1], atol=1e-5) != self_path
+
+
+@pytest.mark.parametrize("in_feats", [2, 9])
 @pytest.mark.needs_dgl
 def test_gcn_layer_matches_dgls(in_feats, awkward_graph):
     graph, layer, x = awkward_graph(), nn.GraphConv(in_feats, 4, "forward"), torch.randn(40, in_feats)

@@ -165,16 +165,17 @@ def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
     return nn.Exphormer(shared.in_feats, shared.out_feats, attention, *rest)
 
 
-def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter") -> Module:
+def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter", self_path: bool = True) -> Module:
     hidden, heads = shared.hidden, (shared.num_heads, shared.attention_dropout, shared.norm_limit)
     blocks = [
         nn.HybridBlock(
             hidden,
-            nn.GraphFilter(hidden, hidden, order, aggregation, shared.direction, shared.edges),
+            nn.GraphFilter(hidden, hidden, order, aggregation, shared.direction, shared.edges, self_path),
             nn.NeighborAttention(hidden, *heads, shared.direction, shared.edges),
             shared.dropout,
+            residual=self_path or depth > 0,
         )
-        for _ in range(shared.num_layers)
+        for depth in range(shared.num_layers)
     ]
     return nn.HybridTransformer(
         shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout, shared.edge_feats

@@ -1,8 +1,5 @@
 # Each target sets up what it needs in .venv.
-PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
-# The version that CI tests. The package itself takes a range.
-TORCH ?= torch==2.13.0
+PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -22,9 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 .venv/installed: pyproject.toml setup.py
-	@test -n "$(PYTHON)" || { echo "dgl-gt needs Python 3.11 or later. Name one: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet -e .
 	touch $@
 

@@ -8,6 +8,9 @@ from hypothesis import settings
 from dgl_gt import dgl
 from dgl_gt._runtime.dgl_import import HAS_DGL
 
+if not hasattr(torch.jit, "script"):  # torch 2.16 has dropped it, and PyG 2.8 calls it on import
+    torch.jit.script = lambda definition: definition
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -12,8 +12,8 @@ from zoo.models import registry, upgrade_config
     [
         ("sgt-pearl", {}, "Did you mean 'sgt-rpearl'.*mlp, gcn"),
         ("gcn", {"num_heads": 2}, "unknown gcn option 'num_heads'.*hidden, num_layers"),
-        ("gcn", {"direction": "up"}, "undirected, forward, both"),
-        ("gt", {"direction": "up"}, "undirected, forward, both"),
+        ("gcn", {"direction": "up"}, "undirected, forward, reverse, both"),
+        ("gt", {"direction": "up"}, "undirected, forward, reverse, both"),
         ("gt", {"hidden": 10, "num_heads": 4}, "multiple of num_heads"),
         ("sgt", {"hops": 0}, "hops must be a whole number"),
         ("mlp", {"dropout": "high"}, "dropout must be a number"),

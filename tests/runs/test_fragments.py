@@ -82,7 +82,7 @@ def test_the_path_starts_with_the_penalised_optimum(task):
     if task == "regression":
         np.testing.assert_allclose(found[:, 0], Ridge(alpha=1).fit(x, labels).predict(x), atol=2e-3)
     else:  # two outputs of opposite weights halve the penalty on their difference
-        expected = LogisticRegression(C=1, tol=1e-8).fit(x.double(), labels).decision_function(x.double())
+        expected = LogisticRegression(tol=1e-8).fit(x.double(), labels).decision_function(x.double())
         np.testing.assert_allclose(found.diff()[:, 0], expected, atol=5e-3)
 
 

@@ -82,7 +82,7 @@ class Seen:
 
     def shares_edges_with(self, data: Dataset) -> bool:
         """Whether the data has enough of the run's edges to be the same graph."""
-        return bool(self.edges) and np.isin(self.edges, edge_keys(data.graph)).mean() >= _SHARED_EDGES
+        return bool(self.edges and np.isin(self.edges, edge_keys(data.graph)).mean() >= _SHARED_EDGES)
 
     def split(self, data: Dataset) -> Split | None:
         """The run's split, or None unless the data has exactly the run's rows."""

@@ -128,14 +128,14 @@ def test_every_value_of_a_models_space_builds(model):
 
 def test_the_space_of_a_users_model_follows_its_options(sphere):
     @zoo.register("mine")
-    def mine(in_feats, out_feats, gate: Literal["a", "b"] = "a", skip=True, edge_hidden=6, scale=2.0): ...
+    def mine(in_feats, out_feats, gate: Literal["a", "b"] = "a", skip=True, gate_hidden=6, edge_hidden=6, by=2.0): ...
 
     space = default_space(sphere, planned(sphere, "mine", {}, {}))
     assert {name: extremes(each) for name, each in space.items() if name not in ("lr", "weight_decay")} == {
         "input_dropout": [0.0, 0.6],
         "gate": ["a", "b"],
         "skip": [False, True],
-        "edge_hidden": [3, 6, 12],
+        "gate_hidden": [3, 6, 12],
     }
 
 

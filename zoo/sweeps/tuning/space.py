@@ -57,8 +57,9 @@ def default_space(data: Dataset, defaults: Planned) -> Space:
         space["input_dropout"] = FloatDistribution(0.0, 0.6, step=0.05)
     # A builder with **options declares few, but a run hands it some, such as dropout.
     annotations = {name: parameter.annotation for name, parameter in registry.parameters_of(defaults.model).items()}
+    idle = {*SETTINGS, *(["edge_hidden"] if data.edge_features is None else [])}
     for name, default in defaults.options.items():
-        if name not in SETTINGS and (found := _around(name, default, annotations.get(name))) is not None:
+        if name not in idle and (found := _around(name, default, annotations.get(name))) is not None:
             space[name] = found
     return space
 

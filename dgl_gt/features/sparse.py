@@ -30,9 +30,11 @@ class SparseRows(NamedTuple):
         return SparseRows(*(part.to(device) for part in self))
 
     def times(self, matrix: Tensor, dropout: float = 0.0) -> Tensor:
-        """The product with a dense matrix. Dropped entries cost nothing."""
+        """The product with a dense matrix. On the CPU, dropped entries cost nothing."""
         indptr, indices, values = self
-        if dropout:
+        if dropout and values.is_cuda:  # counting those that are kept would wait for the device
+            values = F.dropout(values, dropout)
+        elif dropout:
             kept = (torch.rand_like(values) >= dropout).nonzero()[:, 0]
             indptr, indices, values = torch.searchsorted(kept, indptr), indices[kept], values[kept] / (1 - dropout)
         return F.embedding_bag(indices, matrix, indptr[:-1], mode="sum", per_sample_weights=values.to(matrix.dtype))

@@ -162,8 +162,8 @@ class Pattern:
         if device not in self._copies:
             with torch.inference_mode(False):
                 moved = {name: getattr(self, name).to(device) for name in ("indptr", *self._pair_fields())}
-            self._copies[device] = replace(self, **moved)
-            self._copies[device].check()
+            copy = self._copies[device] = replace(self, **moved)
+            copy._valid, copy.num_kinds, copy.num_slots = True, self.num_kinds, self.num_slots
         return self._copies[device]
 
     def rows(self, rows: slice) -> "Pattern":

@@ -88,4 +88,4 @@ def check_dropout(dropout: float, name: str = "dropout") -> None:
 
 def packed_rows(x: Tensor) -> Tensor:
     """``x`` with each row contiguous, which needs no copy for a slice of a wider tensor."""
-    return x if x[:1].is_contiguous() else x.contiguous()
+    return x if x.is_contiguous() or x[:1].is_contiguous() else x.contiguous()

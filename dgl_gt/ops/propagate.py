@@ -1,6 +1,5 @@
 """Sum aggregation over a sparse pattern: the one step that every graph filter is made of."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -19,25 +18,15 @@ torch.library.define(
 )
 
 
-def _on_gpu(x: Tensor, indptr: Tensor, indices: Tensor, weights: Tensor | None) -> Tensor:
-    if x.dtype != torch.float32:
-        from dgl_gt.ops.cuda import propagate as triton_kernel
-
-        return triton_kernel.forward(x, indptr, indices, weights)
-    index_type = torch.int32 if len(indices) < 2**31 else torch.int64
-    values = torch.ones(len(indices), device=indices.device) if weights is None else weights.detach()
-    parts = indptr.to(index_type), indices.to(index_type), values
-    with warnings.catch_warnings(action="ignore", category=UserWarning), torch.autocast("cuda", enabled=False):
-        return torch.sparse_csr_tensor(*parts, (len(indptr) - 1, len(x)), check_invariants=False) @ x.contiguous()
-
-
 def _forward(x: Tensor, add: Tensor | None, left: Tensor | None, right: Tensor | None, *patterns: Any) -> Tensor:
     indptr, indices, weights = patterns[:3]
     if not len(indices) or not x.numel():
         y = x.new_zeros(len(indptr) - 1, x.shape[1])
         return y if add is None else y.add_(add)
     if x.is_cuda:
-        return reference.scaled(lambda x: _on_gpu(x, indptr, indices, weights), x, left, right, add)
+        from dgl_gt.ops.cuda import propagate as cuda_kernel
+
+        return cuda_kernel.forward(x, add, indptr, indices, weights, left, right)
     add = None if add is None else add.float()
     return cpu_kernel.forward(x.float(), add, indptr, indices, weights, left, right).to(x.dtype)
 

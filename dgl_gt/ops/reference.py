@@ -143,3 +143,12 @@ def rowwise(
     if dropout:
         x = F.dropout(x, dropout)
     return x if add is None else x + add
+
+
+def rowwise_gradients(
+    grad: Tensor, x: Tensor | None, scale: Tensor | None, shift: Tensor | None, relu: bool
+) -> tuple[Tensor | None, ...]:
+    """Those of ``relu(layer_norm(x))``, recorded for a second derivative. Without a norm, only signs of ``x`` count."""
+    if scale is None:
+        return grad if x is None else grad * (x > 0), None, None
+    return torch.func.vjp(lambda x, *norm: rowwise(x, norm, relu, 0.0), x, scale, shift)[1](grad)

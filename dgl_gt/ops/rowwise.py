@@ -1,6 +1,7 @@
-"""The dense steps between sparse ones. Large float32 inputs on the CPU take fused kernels, all others plain torch."""
+"""The dense steps between sparse ones. Float32 inputs take fused kernels where those are faster than plain torch."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,11 +13,21 @@ from dgl_gt.ops.cpu import rowwise as cpu_rowwise
 from dgl_gt.ops.operands import check_dropout
 
 
-def _on_cpu(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether the CPU kernels apply. A compiler fuses the plain form by itself."""
-    if not x.is_cpu or torch.compiler.is_compiling():
+def _fusable(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether kernels apply. A compiler fuses the plain form by itself."""
+    if torch.compiler.is_compiling():
         return False
-    return all(other is None or (other.is_cpu and other.dtype == torch.float32) for other in (x, *others))
+    device = x.device
+    return all(other is None or (other.device == device and other.dtype == torch.float32) for other in (x, *others))
+
+
+def _rowwise_kernel(x: Tensor, has_norm: bool) -> Callable[..., Tensor] | None:
+    if x.is_cuda and not torch._C._are_functorch_transforms_active():
+        from dgl_gt.ops.cuda import rowwise as cuda_rowwise
+
+        return cuda_rowwise.Rowwise.apply if x.numel() and x.shape[-1] <= cuda_rowwise.MAX_WIDTH else None
+    is_faster = x.is_cpu and cpu_rowwise.beats_torch(x.shape[:-1].numel(), x.shape[-1], has_norm)
+    return cpu_rowwise.Rowwise.apply if is_faster else None
 
 
 def _as_matrix(x: Tensor | None) -> Tensor | None:
@@ -35,7 +46,8 @@ def linear(
     """``dropout(relu(x W^T + bias)) + add`` over the last dimension."""
     check_dropout(dropout)
     spills = False
-    if _on_cpu(x, weight, bias, add) and not torch.is_autocast_enabled("cpu") and x.ndim and weight.ndim == 2:
+    is_plain = x.is_cpu and _fusable(x, weight, bias, add) and not torch.is_autocast_enabled("cpu")
+    if is_plain and x.ndim and weight.ndim == 2:
         (*rows, features), (width, read) = x.shape, weight.shape
         if (
             cpu_linear.beats_torch(math.prod(rows), width)
@@ -66,15 +78,15 @@ def rowwise(
 ) -> Tensor:
     """``dropout(relu(layer_norm(x))) + add`` over the last dimension. ``norm`` holds LayerNorm's weight and bias."""
     check_dropout(dropout)
-    if x.is_cpu and torch.is_autocast_enabled("cpu") and x.dtype != torch.float64:  # as CUDA's autocast does for norms
-        x, add = x.float(), None if add is None else add.float()
+    if (x.is_cpu or norm is not None) and x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
+        x, add = x.float(), None if add is None else add.float()  # as CUDA's autocast does for norms
     if (
         (norm is not None or dropout)
-        and _on_cpu(x, add, *(norm or ()))
-        and cpu_rowwise.beats_torch(x.shape[:-1].numel(), x.shape[-1], norm is not None)
+        and _fusable(x, add, *(norm or ()))
         and all(part.shape == x.shape[-1:] for part in norm or ())
         and (add is None or add.shape == x.shape)
+        and (kernel := _rowwise_kernel(x, norm is not None))
     ):
-        y = cpu_rowwise.Rowwise.apply(_as_matrix(x), *(norm or (None, None)), relu, dropout, _as_matrix(add))
+        y = kernel(_as_matrix(x), *(norm or (None, None)), relu, dropout, _as_matrix(add))
         return y if x.ndim == 2 else y.view(x.shape)
     return reference.rowwise(x, norm, relu, dropout, add)

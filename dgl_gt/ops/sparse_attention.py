@@ -174,9 +174,7 @@ def sparse_attention(
         q, k, v = (x.to(torch.get_autocast_dtype(device.type)) for x in (q, k, v))
     learned = kind_scale, bias, edge_features, edge_maps
     rows, columns = _checked(graph, q, k, v, dropout, clamp, *learned)
-    seed = (
-        torch.randint(2**31 - 1, (1,), device=device) if dropout else torch.zeros(1, dtype=torch.int64, device=device)
-    )
+    seed = torch.randint(2**31 - 1, (1,), device=device) if dropout else q.new_zeros(1, dtype=torch.int64)
     dtype = q.dtype
     exact = torch.promote_types(dtype, torch.float32)
     scales, *tables = (None if x is None else x.to(device, exact).contiguous() for x in learned)

@@ -40,7 +40,8 @@ def loss(task: Task, outputs: Tensor, labels: Tensor, absolute: bool = False) ->
     known = ~labels.isnan()
     error: Any = F.l1_loss if absolute else F.mse_loss
     function = error if task == "regression" else F.binary_cross_entropy_with_logits
-    return function(outputs[known], labels[known].to(outputs.dtype))
+    errors = function(outputs.where(known, 0), labels.to(outputs.dtype).where(known, 0), reduction="none")
+    return errors.where(known, 0).sum() / known.sum()  # picking out the rows would wait for a GPU
 
 
 def prior_logits(data: Dataset) -> Tensor:

@@ -20,8 +20,8 @@ class WeightAverage:
     def update(self) -> None:
         """Call after each step."""
         self.steps += 1
-        for average, parameter in zip(self.average, self.parameters, strict=True):
-            average.lerp_(parameter, _RECENCY / (self.steps + _RECENCY - 1))
+        if self.parameters:
+            torch._foreach_lerp_(self.average, self.parameters, _RECENCY / (self.steps + _RECENCY - 1))
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:

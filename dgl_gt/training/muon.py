@@ -42,6 +42,6 @@ class Muon(torch.optim.Optimizer):
             grads = torch.cat(parts).float()
             momentum = self.state[parameters[0]].setdefault("momentum", torch.zeros_like(grads))
             updates = orthogonalized(grads.lerp(momentum.lerp_(grads, 1 - _MOMENTUM), _MOMENTUM))
-            for parameter, update in zip(parameters, updates.split([len(part) for part in parts]), strict=True):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.add_(update.view_as(parameter), alpha=-_GAIN * group["lr"] * size**0.5)
+            pairs = zip(parameters, updates.split([part.shape[0] for part in parts]), strict=True)
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(parameters, [u.view_as(p) for p, u in pairs], alpha=-_GAIN * group["lr"] * size**0.5)

@@ -13,7 +13,7 @@ triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from dgl_gt.ops.cuda import attention, propagate  # noqa: E402
+from dgl_gt.ops.cuda import attention, propagate, rowwise  # noqa: E402
 from dgl_gt.ops.operands import Csr, Scoring  # noqa: E402
 
 # Where Triton ships two assemblers, the one with the longer name is the newer.
@@ -103,6 +103,15 @@ def test_attention_with_edge_features_compiles(compiled, tmp_path, heads, edge_w
     ids=str,
 )
 def test_propagate_compiles(compiled, tmp_path, width, dtype, weighted):
-    propagate.forward(torch.zeros(1, width, dtype=dtype), *one_hub(), torch.ones(100) if weighted else None)
+    x, factors = torch.zeros(1, width, dtype=dtype), [torch.ones(100) if weighted else None] * 3
+    propagate.forward(x, x if weighted else None, *one_hub(), *factors)
+    assert len(compiled) == 2
+    assert_no_spills(compiled, tmp_path)
+
+
+@pytest.mark.parametrize(("width", "has_norm", "dropout"), [(64, True, 0.1), (100, True, 0.0), (1, False, 0.1)])
+def test_rowwise_compiles(compiled, tmp_path, width, has_norm, dropout):
+    x = torch.zeros(3, width, requires_grad=True)
+    rowwise.Rowwise.apply(x, *[torch.ones(width) if has_norm else None] * 2, True, dropout, x).sum().backward()
     assert len(compiled) == 2
     assert_no_spills(compiled, tmp_path)

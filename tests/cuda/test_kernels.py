@@ -9,7 +9,7 @@ import torch
 
 pytest.importorskip("triton")
 
-from dgl_gt.ops.cuda import attention, partition, propagate
+from dgl_gt.ops.cuda import attention, partition, propagate, rowwise
 from dgl_gt.ops.operands import Csr, Scoring
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -186,7 +186,7 @@ def test_scores_beyond_the_range_of_exp(sign):
 def test_patterns_without_pairs(shape):
     adjacency = torch.zeros(shape, dtype=torch.bool)
     check_attention(adjacency, *random_qkv(adjacency, 2, 3), num_kinds=2, dropout=0.5)
-    out = propagate.forward(strided(shape[1], 5), *csr(adjacency))
+    out = propagate.forward(strided(shape[1], 5), None, *csr(adjacency))
     assert torch.equal(out.cpu(), torch.zeros(shape[0], 5))
 
 
@@ -214,12 +214,57 @@ def test_propagate_matches_dense_product(width, dtype, weighted):
     weights = torch.randn(adjacency.shape) if weighted else None
     x = strided(adjacency.shape[1], width, dtype=dtype)
     expected = (adjacency * weights if weighted else adjacency).double() @ x.cpu().double()
-    assert_matches(propagate.forward(x, *csr(adjacency, weights)), expected, dtype, TOLERANCE[dtype])
+    assert_matches(propagate.forward(x, None, *csr(adjacency, weights)), expected, dtype, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("add_rows", [15, 1])
+def test_propagate_scales_both_sides_and_adds_once_to_a_hub(add_rows):
+    adjacency, left, right = hub_graph(), torch.randn(15), torch.randn(18)
+    x, add = strided(18, 70), strided(add_rows, 70).expand(15, 70)
+    expected = (left[:, None] * adjacency * right).double() @ x.cpu().double() + add.cpu()
+    found = propagate.forward(x, add, *csr(adjacency), left.to(DEVICE), right.to(DEVICE))
+    assert_matches(found, expected, torch.float32, TOLERANCE[torch.float32])
+
+
+@pytest.mark.parametrize("second", [False, True])
+@pytest.mark.parametrize(
+    ("width", "has_norm", "relu", "dropout", "has_add"),
+    [
+        (64, True, True, 0.3, True),
+        (100, True, False, 0.0, False),
+        (1100, True, True, 0.0, False),
+        (1, False, False, 0.5, True),
+        (48, False, True, 0.2, False),
+        (48, False, True, 0.2, True),
+    ],
+    ids=str,
+)
+def test_rowwise_matches_its_formula(monkeypatch, width, has_norm, relu, dropout, has_add, second):
+    monkeypatch.setattr(rowwise, "_MOST_PROGRAMS", 2)
+    monkeypatch.setattr(torch, "randint", lambda *_, device: torch.tensor([SEED], device=device))
+    rows = 5 if width > 1000 else 53
+    given = [strided(rows, width), *torch.randn(2, width, device=DEVICE), strided(rows, width)]
+    given, grad = [x.requires_grad_() for x in given], strided(rows, width)
+    x, scale, shift, add = leaves = [x.detach().cpu().double().requires_grad_() for x in given]
+    y = (x - x.mean(1, True)) / (x.var(1, False, True) + 1e-5).sqrt() * scale + shift if has_norm else x
+    y = (y.relu() if relu else y) * kept(rows, width, 1, dropout, SEED)[..., 0] / (1 - dropout) + add * has_add
+    out = rowwise.Rowwise.apply(
+        given[0], *(given[1:3] if has_norm else (None, None)), relu, dropout, given[3] if has_add else None
+    )
+
+    def gradients(y, inputs, grad):
+        if second:  # of the length of the first gradient
+            y, grad = torch.autograd.grad(y, inputs[0], grad * y, create_graph=True)[0].square().sum(), None
+        return torch.autograd.grad(y, inputs, grad, materialize_grads=True)
+
+    expected = y.detach(), *gradients(y, leaves, grad.cpu().double())
+    for found, wanted in zip((out, *gradients(out, given, grad)), expected, strict=True):
+        assert_matches(found.detach().contiguous(), wanted.detach(), torch.float32, 1e-4)
 
 
 def test_propagate_sums_in_float32_and_reads_transposed_features():
     x = torch.tensor([[1024.0, 1, 1, 1, -1024, 1, 1, 1, 1]] * 2, dtype=torch.bfloat16, device=DEVICE).T
-    assert propagate.forward(x, *csr(torch.ones(1, 9, dtype=torch.bool))).tolist() == [[7, 7]]
+    assert propagate.forward(x, None, *csr(torch.ones(1, 9, dtype=torch.bool))).tolist() == [[7, 7]]
 
 
 @device_only

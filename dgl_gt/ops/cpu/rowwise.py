@@ -146,8 +146,7 @@ class Rowwise(torch.autograd.Function):
         if scale is None:
             return ctx.mask.backward(grad, x), None, None, *last
         if torch.is_grad_enabled():
-            plain = torch.func.vjp(lambda x, *norm: reference.rowwise(x, norm, ctx.mask.relu, 0.0), x, scale, shift)[1]
-            return *plain(ctx.mask.backward(grad, None)), *last
+            return *reference.rowwise_gradients(ctx.mask.backward(grad, None), x, scale, shift, ctx.mask.relu), *last
         dx, dnorm = new_output(grad), np.zeros((thread_count(), 2, grad.shape[1]), np.float32)
         _kernels(grad.shape[1])[1](matrix(x), *ctx.norm, *ctx.mask, matrix(grad), matrix(dx), dnorm)
         return dx, *map(torch.from_numpy, dnorm.sum(0)), *last

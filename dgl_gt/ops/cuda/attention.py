@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from dgl_gt.ops.cuda.attention_kernels import destination_kernel, forward_kernel, source_kernel
-from dgl_gt.ops.cuda.launch import Launch, packed
+from dgl_gt.ops.cuda.launch import Launch, packed, padded
 from dgl_gt.ops.cuda.merge import merge
+from dgl_gt.ops.cuda.softmax import dropout_arguments
 from dgl_gt.ops.operands import Csr, Scoring, packed_rows
 
 
@@ -54,11 +54,11 @@ def _by_destination(
     launch, results, num_kinds = _launch(rows, q, scoring), dict[str, Any](), 0 if scales is None else len(scales)
     dq = _result(launch, results, "dq", q.shape, q.dtype)
     by_score, by_weight = (_edge_result(launch, results, name, q, scoring) for name in ("by_score", "by_weight"))
-    d_scale = q.new_empty((launch.num_batches, num_kinds, *q.shape[1:]), dtype=torch.float32)
+    d_scale = None if scales is None else scales.new_empty((launch.num_batches, *scales.shape))
     d_bias, groups = None if bias is None else torch.zeros_like(bias), q.shape[1] // launch.tile["HEADS"]
     d_edges = None if edges is None else edges.new_zeros(len(edges), groups, edges.shape[1])
     results |= {"partial_d_scale": d_scale, "d_bias": d_bias, "partial_d_edges": d_edges}
-    sizes = {"K": num_kinds, "KINDS": triton.next_power_of_2(max(num_kinds, 1)), "shared_slots": scoring.shared_slots}
+    sizes = {"K": num_kinds, "KINDS": padded(num_kinds), "shared_slots": scoring.shared_slots}
     launch.run(destination_kernel, **inputs, **_pair_arrays(rows), out=out.contiguous(), **results, **sizes)
     merge(launch.hubs, dq, results["partial_dq"])
     d_maps = None
@@ -67,14 +67,13 @@ def _by_destination(
         merge(launch.hubs, by_weight, results["partial_by_weight"])
         dq += _product("rhf,fhd->rhd", by_score, maps[0])
         d_maps = torch.stack([_product("rhf,rhd->fhd", *pair) for pair in ((by_score, q), (by_weight, grad))])
-    return dq, d_scale.sum(0) if num_kinds else None, d_bias, None if d_edges is None else d_edges.sum(1), d_maps
+    d_scale = None if d_scale is None else d_scale.sum(0)
+    return dq, d_scale, d_bias, None if d_edges is None else d_edges.sum(1), d_maps
 
 
 def _launch(pattern: Csr, q: Tensor, scoring: Scoring) -> Launch:
-    # Kinds take more registers: a tile of scales, and for their gradient a tile for each kind. So do edge features.
-    edge_width = scoring.edge_width
-    half_tile = pattern.kinds is not None or edge_width > 0
-    return Launch(pattern.indptr, pattern.indices, q.shape[1], q.shape[2], half_tile, edge_width)
+    _, heads, width = q.shape
+    return Launch(pattern.indptr, pattern.indices, heads, width, pattern.kinds is not None, scoring.edge_width)
 
 
 def _result(launch: Launch, results: dict[str, Any], name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -113,11 +112,9 @@ def _inputs(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> dict[str, Tens
         "edges": packed(scoring.edges),
         "edge_q": _mapped(q, scoring, 0),
         "F": scoring.edge_width,
-        "EDGE": triton.next_power_of_2(max(scoring.edge_width, 1)),
+        "EDGE": padded(scoring.edge_width),
         "clamp": float(scoring.clamp),
-        "seed": scoring.seed if scoring.dropout > 0 else None,
-        "threshold": round(scoring.dropout * 2**24),
-        "gain": 1 / (1 - scoring.dropout) if scoring.dropout < 1 else 0.0,
+        **dropout_arguments(scoring.dropout, scoring.seed),
     }
     for name, x in zip("qkv", map(packed_rows, (q, k, v)), strict=True):
         inputs |= {name: x, f"{name}_stride": x.stride(0)}

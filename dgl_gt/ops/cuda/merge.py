@@ -66,6 +66,6 @@ def merge(
         return
     width = out.shape[1:].numel()
     with torch.cuda.device_of(out):
-        _merge_kernel[len(hubs), triton.cdiv(width, _COLUMNS)](
+        _merge_kernel[hubs.shape[0], -(-width // _COLUMNS)](
             hubs, out, partial, lse, partial_lse, width, out.shape[-1], _SLOTS, _COLUMNS, **LAUNCH_OPTIONS
         )

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dgl_gt.ops.cuda.lanes import load_pair, load_row
 
@@ -62,6 +63,12 @@ def _mix(x: tl.tensor) -> tl.tensor:
     x = (x ^ (x >> 16)) * 0x21F0AAAD
     x = (x ^ (x >> 15)) * 0x735A2D97
     return x ^ (x >> 15)
+
+
+def dropout_arguments(dropout: float, seed: Tensor | None) -> dict[str, Tensor | float | None]:
+    """What a kernel hands on to ``dropout_factor``."""
+    gain = 1 / (1 - dropout) if dropout < 1 else 0.0
+    return {"seed": seed if dropout else None, "threshold": round(dropout * 2**24), "gain": gain}
 
 
 @triton.jit

@@ -6,7 +6,7 @@ python benchmarks/large_steps.py [JOB ...] [--device cuda]
 import argparse
 
 import torch
-from measure import peak_bytes, seconds
+from measure import peak_bytes, seconds, wait_for_turn
 
 import dgl_gt_datasets as datasets
 import zoo
@@ -74,5 +74,6 @@ if __name__ == "__main__":
     device = resolve_device(args.device)
     for name in args.jobs:
         call, times = JOBS[name](device), []
+        wait_for_turn()
         peak = peak_bytes(lambda: times.append(seconds(call, device)), device)  # noqa: B023
         print(f"{name}: {times[0]:.1f} s with its patterns, {peak / 1e9:.1f} GB", flush=True)

@@ -1,6 +1,7 @@
 """Time and peak memory of a call. Peak memory on the host needs Linux."""
 
 import gc
+import os
 import re
 import statistics
 import time
@@ -38,10 +39,20 @@ def peak_bytes(call, device="cpu"):
     return _status("VmHWM") - before
 
 
+def wait_for_turn():
+    """Under ``gpu.py``, jobs load and compile side by side, and then are timed one by one."""
+    if os.environ.pop("DGL_GT_WAIT", None):
+        torch.cuda.empty_cache()
+        print("ready", flush=True)
+        input()
+
+
 def race(calls, device="cpu"):
     """The median seconds and the peak bytes of each call. They take turns, so that noise falls on all alike."""
     for call in calls.values():
         call()
+        torch.cuda.empty_cache()
+    wait_for_turn()
     peaks = {name: peak_bytes(call, device) for name, call in calls.items()}
     times = {name: [] for name in calls}
     for _ in range(3):

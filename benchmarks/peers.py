@@ -83,7 +83,11 @@ class PyG:
     def attention(pattern, device):
         pattern, layer = pattern.to(device), PygAttention()
         edge_index, kinds = torch.stack(pattern.edges()), None if pattern.kinds is None else pattern.kinds.long()
-        return lambda q, k, v, scale=None: layer(edge_index, q, k, v, None if scale is None else scale[kinds])
+
+        def attend(q, k, v, scale=None):  # the gradient of scale[kinds] would take seconds on a GPU
+            return layer(edge_index, q, k, v, None if scale is None else scale.index_select(0, kinds))
+
+        return attend
 
     @staticmethod
     def edge_attention(pattern, device):

@@ -71,7 +71,7 @@ def measure(folder, scale, args):
     def command(name, *options, table=nodes):
         os.sync()  # or writing the generated files would take one of the cores
         with leaving(args.memory):
-            return run("-m", "zoo", name, *options, "--nodes", table, "--edges", edges)
+            return run("-m", "zoo", name, *options, "--device", args.device, "--nodes", table, "--edges", edges)
 
     def report(job, cost, result):
         print(f"| {count:,} | {job} | {cost} | {result} |", flush=True)
@@ -103,6 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("--memory", help="leave the commands only so much, such as 16GB")
     parser.add_argument("--folder", help="where the temporary files go")
     parser.add_argument("--model", help="by default, that of train")
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     print("| Nodes | Job | Time, peak | Result |\n" + "|---" * 4 + "|")
     for scale in args.scales:

@@ -8,6 +8,7 @@ It prints a Markdown row for each job and input, after checking that all outputs
 # ruff: noqa: E402
 
 import argparse
+import functools
 import os
 import warnings
 
@@ -33,11 +34,12 @@ import torch
 from inputs import INPUTS
 from measure import race
 from peers import PyG, StockDGL, edge_attention_of, rewrite
+from replay import Replay
 
 import dgl_gt
 import zoo
 from dgl_gt._runtime.devices import resolve_device
-from dgl_gt.graph import khop, structure_of
+from dgl_gt.graph import khop, make_graph, structure_of
 from dgl_gt.graph.edges import flows_of
 from dgl_gt.ops import sparse_attention
 
@@ -60,14 +62,28 @@ def check(name, got, wanted):
         raise AssertionError(f"{name} differs from dgl-gt by {error:.2g}")
 
 
-def race_gradients(functions, inputs, device):
+def with_replays(calls, model, graph=None):
+    """On a GPU, add a replay of ours and of compiled PyG. Only ours pays for checking that ``graph`` is unchanged."""
+    calls, nothing = dict(calls), make_graph([], [], 1)
+    for name in {"ours", "compiled"} & set(calls) if next(model.parameters()).is_cuda else ():
+        replay = Replay(model, lambda _, call=calls[name]: call())
+        call = functools.partial(replay, graph if name == "ours" and graph is not None else nothing)
+        for _ in range(3):
+            call()
+            torch.cuda.empty_cache()
+        if len(replay):
+            calls[f"replayed {name}"] = call
+    return calls
+
+
+def race_gradients(functions, inputs, device, args):
     grad = torch.randn_like(inputs[0])
     calls = {name: lambda f=f: torch.autograd.grad(f(*inputs), inputs, grad) for name, f in functions.items()}
     wanted = calls["ours"]()
     for name, call in calls.items():
         for pair in zip(call(), wanted, strict=True):
             check(name, *pair)
-    return race(calls, device)
+    return race(with_replays(calls, torch.nn.Linear(1, 1, device=device)) if args.replay else calls, device)
 
 
 def attention(graph, direction, device, args, hops):
@@ -77,7 +93,7 @@ def attention(graph, direction, device, args, hops):
     functions = {"ours": lambda *x: sparse_attention(pattern, *x)}
     if not args.alone:
         functions |= contenders(lambda peer: peer.attention(pattern, device), device, args.compile)
-    return pattern.num_pairs, race_gradients(functions, qkv, device)
+    return pattern.num_pairs, race_gradients(functions, qkv, device, args)
 
 
 def edge_attention(graph, direction, device, args):
@@ -88,7 +104,7 @@ def edge_attention(graph, direction, device, args):
     functions = {"ours": lambda q, k, v, e, maps: sparse_attention(pattern, q, k, v, edge_features=e, edge_maps=maps)}
     if not args.alone:
         functions |= contenders(lambda peer: edge_attention_of(peer, pattern, device), device, args.compile)
-    return pattern.num_pairs, race_gradients(functions, inputs, device)
+    return pattern.num_pairs, race_gradients(functions, inputs, device, args)
 
 
 def training_step(graph, direction, device, args, name, **options):
@@ -97,7 +113,7 @@ def training_step(graph, direction, device, args, name, **options):
     model = zoo.build(name, in_feats=128, out_feats=5, direction=direction, readout=readout, **options).to(device)
     x = torch.randn(graph.num_nodes(), 128, device=device)
     labels = torch.randint(5, (graph.batch_size if readout else len(x),), device=device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    optimizer = torch.optim.AdamW(parameters := list(model.parameters()), 1e-4, fused=True)
     structure, encoding = structure_of(graph), getattr(model, "encoding", None)
 
     def probes():
@@ -113,8 +129,12 @@ def training_step(graph, direction, device, args, name, **options):
                 check(peer, functions[peer](), functions["ours"]())
             model.train()
 
-    def step(forward):
-        torch.nn.functional.cross_entropy(forward(), labels).backward()
+    def differentiate(forward):
+        return torch.autograd.grad(torch.nn.functional.cross_entropy(forward(), labels), parameters, allow_unused=True)
+
+    def step(gradients):
+        for parameter, gradient in zip(parameters, gradients(), strict=True):
+            parameter.grad = None if gradient is None else gradient.contiguous()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -123,7 +143,9 @@ def training_step(graph, direction, device, args, name, **options):
         if name.startswith("gt")
         else structure.neighborhood_sizes(flows_of(direction)[0], options.get("hops", 1))
     )
-    return int(sizes.sum()), race({peer: lambda f=f: step(f) for peer, f in functions.items()}, device)
+    calls = {peer: functools.partial(differentiate, f) for peer, f in functions.items()}
+    calls = with_replays(calls, model, graph) if args.replay else calls
+    return int(sizes.sum()), race({peer: functools.partial(step, call) for peer, call in calls.items()}, device)
 
 
 def two_hop_pattern(graph, direction, device, args):
@@ -163,9 +185,11 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--alone", action="store_true", help="run no peer, for patterns that they cannot hold")
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="leave out compiled PyG")
+    parser.add_argument("--replay", action="store_true", help="on a GPU, time ours and compiled PyG as CUDA graphs too")
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     device = resolve_device(args.device)
+    digits = 2 if device.type == "cuda" else 1
     print(f"torch {torch.__version__}, DGL {dgl_gt.dgl.__version__}, {device}, {torch.get_num_threads()} threads\n")
     print("| Job | Input | Pairs | Ours, ms | Peers, ms | Speed-up | Ours, MB | Peers, MB |\n" + "|---" * 8 + "|")
     for job in args.jobs or JOBS:
@@ -175,11 +199,14 @@ def main():
             load, direction = INPUTS[name]
             pairs, peers = run(load(), direction, device, args)
             time, memory = peers.pop("ours")
-            times = ", ".join(f"{peer} {1e3 * t:,.1f}" for peer, (t, _) in peers.items())
+            replays = {peer: peers.pop(peer)[0] for peer in sorted(peers, reverse=True) if peer.startswith("replayed")}
+            times = ", ".join(f"{peer} {1e3 * t:,.{digits}f}" for peer, (t, _) in peers.items())
             memories = ", ".join(f"{m / 1e6:,.0f}" for _, m in peers.values())
             ratio = f"{min(t for t, _ in peers.values()) / time:.1f}x" if peers else ""
-            cells = job, name, f"{pairs:,}", f"{1e3 * time:,.1f}", times, ratio, f"{memory / 1e6:,.0f}", memories
-            print(f"| {' | '.join(cells)} |", flush=True)
+            ours = f"{1e3 * time:,.{digits}f}"
+            cells = job, name, f"{pairs:,}", ours, times, ratio, f"{memory / 1e6:,.0f}", memories
+            replayed = ", ".join(f"{peer} {1e3 * t:,.2f}" for peer, t in replays.items())
+            print(f"| {' | '.join(cells)} | {replayed}".rstrip(), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The accuracy figures of docs/transfer.md.
 
-    python benchmarks/accuracy.py defaults | ablation | samples | tune | best  [--datasets NAME ...] [--models NAME ...]
+    python benchmarks/accuracy.py defaults | ablation | samples  [--datasets NAME ...] [--models NAME ...]
 
-``ablation`` and ``tune`` read validation scores only. Finished runs and trials are kept in ``--cache``, so a job can be
+``ablation`` reads validation scores only. Finished runs are kept in ``--cache``, so a job can be
 stopped and started again; empty that folder after changing the code.
 """
 
@@ -24,8 +24,6 @@ import zoo
 from dgl_gt import Split
 from dgl_gt._runtime.files import write_text
 from zoo.runs.settings import choose_model
-from zoo.sweeps.plan.runs import planned
-from zoo.sweeps.tuning.space import default_space
 
 GRAPHS = ["cora", "lastfm-asia", "facebook-pages", "reddit-bans", "amherst41", "twitch-de", "minesweeper"]
 GRAPHS += ["squirrel-filtered"]
@@ -39,7 +37,6 @@ ABLATIONS = {
     "no weight average": {"average_weights": False},
     "no input dropout": {"input_dropout": 0.0},
 }
-TRIALS = {"chameleon-directed": 30, "squirrel-filtered": 30, "minesweeper": 12, "arxiv-year": 12, "reddit-binary": 12}
 
 
 @functools.lru_cache(1)
@@ -65,12 +62,12 @@ def halves(name, seed):
     return {"split": Split(*(part.sort().values for part in rows.tensor_split([len(rows) // 2, 3 * len(rows) // 4])))}
 
 
-def show(name, what, part, model=None, per_seed=lambda name, seed: {"seed": seed}, **options):
+def show(cache, name, what, part, model=None, per_seed=lambda name, seed: {"seed": seed}, **options):
     """Print the mean and the deviation of three seeds' scores, and the median time of a run."""
     results = []
     for seed in range(3):
         key = hashlib.sha256(repr((name, model, per_seed.__name__, seed, sorted(options.items()))).encode())
-        if not (path := args.cache / f"{key.hexdigest()[:16]}.json").exists():
+        if not (path := cache / f"{key.hexdigest()[:16]}.json").exists():
             data, start = load(name), time.perf_counter()
             metrics = zoo.train(data, model, **per_seed(name, seed), **options).metrics
             write_text(path, json.dumps(metrics | {"seconds": time.perf_counter() - start}))
@@ -84,42 +81,23 @@ def defaults(name):
     """The default model beside ``mlp`` with the same inputs, members and blend."""
     default, alike = choose_model(load(name), None, {})
     for model in args.models or [default, "mlp"]:
-        show(name, "", "test", model, halves, **alike)
+        show(args.cache, name, "", "test", model, halves, **alike)
 
 
 def ablation(name):
     for what, change in ABLATIONS.items():
-        show(name, what, "val", None, halves, members=1, **change)
+        show(args.cache, name, what, "val", None, halves, members=1, **change)
 
 
 def samples(name):
     for fraction in args.fractions:
-        show(name, f"fraction {fraction}", "test", fraction=fraction)
-
-
-def tune(name):
-    """Every model gets the same count of trials, without known labels, on its own space and on that of its inputs."""
-    data = load(name)
-    fixed = {"known_labels": False, "train_graph": "whole"} if data.level == "node" else {}
-    inputs = {"input_width": [64, 128, 256], "input_penalty": [0.0, 0.3], "context": [False, True]} if fixed else {}
-    for model in args.models or ["sgt-hybrid", "gcn", "mlp"]:
-        space = default_space(data, planned(data, model, fixed, {})) | inputs
-        run = zoo.tune(data, model, trials=TRIALS[name], space=space, out=args.cache / f"{name}-{model}", **fixed)
-        print(f"| {name} | {model} | val {100 * run.metrics['val']:.1f} | {run.metrics['tuning']} |", flush=True)
-
-
-def best(name):
-    for model in args.models or ["sgt-hybrid", "gcn", "mlp"]:
-        for known in (False, True) if load(name).level == "node" else (False,):
-            show(name, "known labels" if known else "", "test", model, preset="best", known_labels=known)
+        show(args.cache, name, f"fraction {fraction}", "test", fraction=fraction)
 
 
 JOBS = {
     "defaults": (defaults, [*GRAPHS, "planetoid"]),
     "ablation": (ablation, [name for name in GRAPHS if name != "facebook-pages"]),
     "samples": (samples, ["arxiv-year"]),
-    "tune": (tune, TRIALS),
-    "best": (best, TRIALS),
 }
 
 if __name__ == "__main__":

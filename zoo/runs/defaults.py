@@ -39,11 +39,10 @@ def _is_molecular(data: Dataset, given: Mapping[str, Any]) -> bool:
 
 
 def _molecular_options(data: Dataset) -> dict[str, Any]:
-    """A small set gets dropout. A larger one gets larger batches, and as many epochs as a few minutes allow."""
-    small = len(data) < 5000
-    epochs = min(max(_MOLECULAR_WORK // max(1, data.graph.num_nodes()), 5), 25 if small else 50)
-    options = {"context": False, "readout": "sum", "optimizer": "muon", "lr": 5e-3, "tolerance": 0.02, "epochs": epochs}
-    return options | {"dropout": 0.15 * small, "batch_size": 32 if small else 64 if len(data) < 20_000 else 128}
+    """A larger set gets larger batches and fewer epochs."""
+    epochs = min(max(_MOLECULAR_WORK // max(1, data.graph.num_nodes()), 5), 25 if len(data) < 5000 else 50)
+    options = {"context": False, "readout": "sum", "dropout": 0.0, "optimizer": "muon", "lr": 5e-3, "tolerance": 0.02}
+    return options | {"epochs": epochs, "batch_size": 32 if len(data) < 5000 else 64 if len(data) < 20_000 else 128}
 
 
 def _trains_on_whole_graph(data: Dataset, given: Mapping[str, Any]) -> bool:

@@ -1,3 +1,5 @@
+import sys
+
 import networkx as nx
 import pytest
 import torch
@@ -58,6 +60,7 @@ def test_a_large_graph_is_refused_and_the_advice_works(monkeypatch, awkward_grap
     assert zoo.build("gps", in_feats=1, out_feats=1, walk_steps=0, max_ring=0).encoding is None
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="PyG 2.8 cannot build a layer on Python 3.15")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's own, on import
 def test_the_local_layer_is_pygs_gine_on_a_graph_with_loops():
     from torch_geometric.nn import GINEConv

@@ -1,4 +1,4 @@
-"""The searches that made the preset ``best``, and its test scores.
+"""The searches for the preset ``best``, and its test scores.
 
     python benchmarks/best.py tune | test  [--datasets NAME ...] [--models NAME ...] [--device cuda]
 

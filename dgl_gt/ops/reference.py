@@ -145,6 +145,14 @@ def rowwise(
     return x if add is None else x + add
 
 
+def rowwise_kept(x: Tensor, out: Tensor, scale: Tensor | None, relu: bool, add: Tensor | None) -> Tensor | None:
+    """What a kernel's backward pass reads as ``x``.
+
+    Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
+    """
+    return x if scale is not None or (relu and add is not None) else out if relu else None
+
+
 def rowwise_gradients(
     grad: Tensor, x: Tensor | None, scale: Tensor | None, shift: Tensor | None, relu: bool
 ) -> tuple[Tensor | None, ...]:

@@ -134,9 +134,7 @@ class Rowwise(torch.autograd.Function):
         else:  # the second holds each row's mean and 1 / deviation
             ctx.norm = np.array([scale.numpy(), shift.numpy()]), np.empty((len(x), 2), np.float32)
             _kernels(x.shape[1])[0](matrix(x), *ctx.norm, *ctx.mask, *last)
-        # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
-        kept = x if scale is not None or (relu and add is not None) else out if relu else None
-        ctx.save_for_backward(kept, scale, shift)
+        ctx.save_for_backward(reference.rowwise_kept(x, out, scale, relu, add), scale, shift)
         return out
 
     @staticmethod

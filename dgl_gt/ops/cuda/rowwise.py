@@ -121,9 +121,7 @@ class Rowwise(torch.autograd.Function):
         ctx.tiles, ctx.dropout = -(-count // rows), dropout
         with torch.cuda.device_of(x):
             _forward_kernel[(ctx.tiles,)](*map(packed, (x, scale, shift, add)), out, **ctx.options)
-        # Without a norm or a residual, the output shows where ReLU was active, and the next layer keeps it anyway.
-        kept = x if scale is not None or (relu and add is not None) else out if relu else None
-        ctx.save_for_backward(kept, scale, shift)
+        ctx.save_for_backward(reference.rowwise_kept(x, out, scale, relu, add), scale, shift)
         return out
 
     @staticmethod

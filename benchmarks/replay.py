@@ -48,10 +48,6 @@ class Replay:
         """The number of graphs whose steps are replayed."""
         return sum(each.graph is not None for each in self._recordings.values())
 
-    def clear(self) -> None:
-        """Give the recordings' memory back."""
-        self._recordings.clear()
-
     def __call__(self, graph: Any, *inputs: Any) -> Results:
         if self.device.type != "cuda" or not isinstance(graph, DGLGraph):
             return self.step(graph, *inputs)

@@ -43,7 +43,7 @@ def acm():
     for run in runs:
         x, y = run.data.features.to_dense(), run.data.labels
         train, val, test = ((x[rows].numpy(), y[rows].numpy()) for rows in vars(run.protocol.split).values())
-        models = [LogisticRegression(alpha=1 / weight, max_iter=500).fit(*train) for weight in (0.003, 0.03, 0.3)]
+        models = [LogisticRegression(C=weight, max_iter=500).fit(*train) for weight in (0.003, 0.03, 0.3)]
         scores.append(max(models, key=lambda model: model.score(*val)).score(*test))
     show("acm, words alone", scores)
 

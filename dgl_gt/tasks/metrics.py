@@ -68,7 +68,7 @@ def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor, positive_
     if task in ("binary", "multiclass"):
         outputs, labels = outputs[labels >= 0], labels[labels >= 0]
         if metric in ("accuracy", "balanced-accuracy", "macro-f1"):
-            return _class_score(metric, outputs.argmax(1), labels)
+            return _class_score(metric, outputs, labels)
         outputs = outputs.log_softmax(1)
         ranked = [int(positive_class != 0)] if task == "binary" else slice(None)  # each against the rest
         outputs, labels = outputs[:, ranked], F.one_hot(labels, outputs.shape[1])[:, ranked]
@@ -77,14 +77,20 @@ def score(task: Task, metric: Metric, outputs: Tensor, labels: Tensor, positive_
     return sum(scores) / len(scores) if scores else math.nan
 
 
-def _class_score(metric: Metric, predicted: Tensor, labels: Tensor) -> float:
+def _class_score(metric: Metric, outputs: Tensor, labels: Tensor) -> float:
     """Balanced accuracy is the mean recall. It and macro F1 average over the classes that the labels hold."""
     if metric == "accuracy" or not len(labels):
-        return float((predicted == labels).double().mean())
-    from sklearn.metrics import f1_score, recall_score
+        return float((outputs.argmax(1) == labels).double().mean())
+    support, _, recall, f1 = _class_figures(outputs, labels)
+    return float((f1 if metric == "macro-f1" else recall)[support > 0].mean())
 
-    function = f1_score if metric == "macro-f1" else recall_score
-    return float(function(labels.numpy(), predicted.numpy(), labels=labels.unique().numpy(), average="macro"))
+
+def _class_figures(outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each class's support, precision, recall and F1, with NaN for a share of nothing."""
+    answers = outputs.argmax(1)
+    parts = labels, answers, labels[answers == labels]
+    support, answered, right = (part.bincount(minlength=outputs.shape[1]).double() for part in parts)
+    return support, right / answered, right / support, 2 * right / (support + answered)
 
 
 def _column_score(metric: Metric, outputs: Tensor, labels: Tensor) -> float:
@@ -105,12 +111,7 @@ def per_class(outputs: Tensor, labels: Tensor, names: tuple[str, ...]) -> list[d
     """Each class's support, precision, recall and F1. A share of nothing is None."""
     if not (known := labels >= 0).any():
         return []
-    from sklearn.metrics import precision_recall_fscore_support
-
-    classes = range(outputs.shape[1])
-    found = precision_recall_fscore_support(
-        labels[known], outputs.argmax(1)[known], labels=classes, average=None, zero_division=math.nan
-    )
-    shares = ([None if math.isnan(share) else share for share in column.tolist()] for column in found[:3])
-    rows = zip(names or map(str, classes), map(int, found[3]), *shares, strict=True)
+    support, *found = _class_figures(outputs[known], labels[known])
+    shares = ([None if math.isnan(share) else share for share in column.tolist()] for column in found)
+    rows = zip(names or map(str, range(len(support))), map(int, support), *shares, strict=True)
     return [dict(zip(("class", "support", "precision", "recall", "f1"), row, strict=True)) for row in rows]

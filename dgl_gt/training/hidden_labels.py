@@ -94,16 +94,15 @@ class Steps:
         known = torch.cat([inputs.known[is_labelled(labels)] for _, inputs, _, labels in steps])  # type: ignore[index]
         targets = torch.cat([labels[is_labelled(labels)] for *_, labels in steps])
         linear, known = copy.deepcopy(projection).double(), known.double()  # so that the line search converges
-        optimizer = torch.optim.LBFGS(
-            [weights := cast(Tensor, linear.vote)], line_search_fn="strong_wolfe", max_iter=40
-        )
+        weights = cast(Tensor, linear.vote)
 
-        def loss() -> Tensor:
-            optimizer.zero_grad()
-            value = metrics.loss(task, linear.voted(known) + offset, targets)
-            value = value + 2 * weights.square().sum() / len(targets)
-            value.backward()
-            return value.detach()
+        def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            weights.detach().copy_(torch.tensor(point))
+            loss = metrics.loss(task, linear.voted(known) + offset, targets) + 2 * weights.square().sum() / len(targets)
+            return loss.item(), torch.autograd.grad(loss, weights)[0].cpu().numpy()
 
-        optimizer.step(loss)
-        return weights.detach().float()
+        from scipy.optimize import minimize  # torch's L-BFGS would import its compiler
+
+        options = {"maxiter": 40, "maxcor": 40}
+        found = minimize(loss_and_gradient, np.zeros(len(weights)), jac=True, method="L-BFGS-B", options=options)
+        return torch.tensor(found.x, dtype=torch.float32)

@@ -2,14 +2,12 @@
 
 import contextlib
 import copy
-import functools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from dgl_gt._runtime.checks import check_counts
@@ -20,7 +18,7 @@ from dgl_gt.features.inputs import optional
 from dgl_gt.features.projection import Member
 from dgl_gt.tasks import metrics, task_of
 from dgl_gt.training.averaging import WeightAverage
-from dgl_gt.training.muon import Muon, is_square
+from dgl_gt.training.optimizers import AdamW, Muon, is_square
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +83,10 @@ class History:
     eval_seconds: float = 0.0
 
 
-def _optimizers(parameters: list[Tensor], schedule: Schedule) -> list[torch.optim.Optimizer]:
+def _optimizers(parameters: list[Tensor], schedule: Schedule) -> tuple[Muon, AdamW]:
     squares = [each for each in parameters if schedule.optimizer == "muon" and is_square(each)]
     others = [each for each in parameters if schedule.optimizer != "muon" or not is_square(each)]
-    adamw = functools.partial(torch.optim.AdamW, fused=True)
-    kinds: list[tuple[Any, list[Tensor]]] = [(Muon, squares), (adamw, others)]
-    return [kind(own, schedule.lr, weight_decay=schedule.weight_decay) for kind, own in kinds if own]
+    return Muon(squares, schedule.weight_decay), AdamW(others, schedule.weight_decay)
 
 
 def fit(
@@ -145,9 +141,7 @@ def fit(
                 f"Lower lr (now {schedule.lr:g}), and check features, labels and edge weights for extreme values."
             )
         for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = schedule.rate(epoch)
-            optimizer.step()
+            optimizer.step(schedule.rate(epoch))
         average.update()
         return loss.item()
 

@@ -21,7 +21,7 @@ from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.sampling import with_neighbors
 from dgl_gt.training.averaging import WeightAverage
 from dgl_gt.training.hidden_labels import hidden_sets
-from dgl_gt.training.muon import orthogonalized
+from dgl_gt.training.optimizers import AdamW, orthogonalized
 
 
 def test_votes_are_the_means_of_the_visible_labels(awkward_graph, dense_adjacency):
@@ -124,3 +124,17 @@ def test_a_sparse_tensor_trains_as_its_dense_form_does():
     dense = datasets.from_graph(torch.randint(200, (2, 300)), labels, words)
     runs = [zoo.train(data, "gcn", epochs=5) for data in (dense, replace(dense, features=words.to_sparse()))]
     assert_close(runs[0].outputs, runs[1].outputs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_adamw_takes_torchs_steps(dtype):
+    ours = [torch.randn(shape, dtype=dtype) for shape in ((4, 3), (5,))]
+    theirs = [each.clone() for each in ours]
+    optimizer, reference = AdamW(ours, 0.1), torch.optim.AdamW(theirs, weight_decay=0.1)
+    for step in range(1, 7):
+        for period, (a, b) in enumerate(zip(ours, theirs, strict=True), 2):
+            a.grad = b.grad = torch.randn_like(a) if step % period else None
+        reference.param_groups[0]["lr"] = 0.1 / step
+        reference.step()
+        optimizer.step(0.1 / step)
+        torch.testing.assert_close(ours, theirs)

@@ -50,3 +50,10 @@ def test_a_broken_dgl_is_a_message(command, tmp_path):
     result = run(command, env={**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])})
     assert re.fullmatch(r"Error: DGL cannot be imported .*libdgl is damaged.*\n", result.stderr)
     assert ("torch" in result.stdout) == (command == "doctor")
+
+
+def test_a_default_run_imports_neither_torchs_compiler_nor_scikit_learn():
+    code = """import sys, zoo, dgl_gt_datasets
+zoo.train(dgl_gt_datasets.load("sphere"), epochs=1, members=1)
+assert not {"torch._dynamo", "sklearn"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -222,6 +222,9 @@ def test_scores_match_ogbs_evaluators_and_scikit_learn():
         [row[key] for row in metrics.per_class(outputs, labels, ())] for key in ("precision", "recall", "f1", "support")
     ]
     np.testing.assert_allclose(figures, expected)
+    for metric, figure in (("balanced-accuracy", expected[1]), ("macro-f1", expected[2])):
+        absent = torch.cat([outputs, outputs[:, :1] - 1], 1)  # a class that no row has does not count
+        assert metrics.score("multiclass", metric, absent, labels) == pytest.approx(figure.mean())
     auc = sklearn.metrics.roc_auc_score(labels[known] % 2, (outputs[:, 1] - outputs[:, 0])[known])
     assert metrics.score("binary", "roc-auc", outputs[:, :2], torch.where(known, labels % 2, -1)) == pytest.approx(auc)
 

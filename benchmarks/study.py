@@ -28,7 +28,8 @@ TABLES = Path(__file__).parent.parent / "docs" / "study"
 class Study:
     """The dense GT stops at smaller fractions, since its cost grows with their square.
 
-    Learning rates are chosen at ``rate_fraction``, which must leave enough edges to tell them apart.
+    Learning rates are chosen at ``rate_fraction``, which must leave enough edges to tell them apart. ``own`` has
+    the options of single models.
     """
 
     dense: str
@@ -37,6 +38,7 @@ class Study:
     hops: int
     rate_fraction: float = 0.25
     load: dict = field(default_factory=dict)
+    own: dict = field(default_factory=dict)
 
 
 STUDIES = {
@@ -56,6 +58,7 @@ STUDIES = {
         {"epochs": 40, "patience": 20, "validate_every": 2, "batch_size": 16, "dropout": 0.0, "optimizer": "muon"},
         hops=2,
         rate_fraction=0.5,
+        own={"exphormer": {"epochs": 60, "patience": 30}},
     ),
 }
 
@@ -68,20 +71,19 @@ def run(name, models, runs, workers):
     study = STUDIES[name]
     data = datasets.load(name, **study.load)
 
-    def sweep(variants, **axes):
+    def sweep(model, variants, **axes):
         result = zoo.sweep(
             data,
             list(variants),
             out=runs / name,
             model_options={
-                key: each | ({"hops": study.hops} if each["model"].startswith("sgt") else {})
-                for key, each in variants.items()
+                key: each | ({"hops": study.hops} if model.startswith("sgt") else {}) for key, each in variants.items()
             },
             baseline=False,
             workers=workers,
             num_layers=3,
             max_hours=24,
-            **study.options,
+            **(study.options | study.own.get(model, {})),
             **axes,
         )
         if result.failed:
@@ -93,7 +95,7 @@ def run(name, models, runs, workers):
         low, high = 2, 4
         while True:
             variants = {f"{model}:lr={lr}": {"model": model, "lr": lr} for lr in RATES[low : high + 1]}
-            rows = sweep(variants, train_fractions=[fraction], test_fractions=[fraction], seeds=SEEDS[:1])
+            rows = sweep(model, variants, train_fractions=[fraction], test_fractions=[fraction], seeds=SEEDS[:1])
             scores = [next(row["val"] for row in rows if row["model"] == key) for key in variants]
             if low and scores[0] > max(scores[1:]):
                 low -= 1
@@ -111,7 +113,7 @@ def run(name, models, runs, workers):
         lr, tried = choose_rate(model, min(study.rate_fraction, fractions[-1]))
         print(f"{name}: {model} learns at {lr}", flush=True)
         variant = {model: {"model": model, "lr": lr}}
-        found = sweep(variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
+        found = sweep(model, variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
         write_csv(rates, rows_of(rates) + tried)
         write_csv(results, rows_of(results) + found)
 

@@ -58,7 +58,7 @@ STUDIES = {
         {"epochs": 40, "patience": 20, "validate_every": 2, "batch_size": 16, "dropout": 0.0, "optimizer": "muon"},
         hops=2,
         rate_fraction=0.5,
-        own={"exphormer": {"epochs": 60, "patience": 30}},
+        own={model: {"epochs": 60, "patience": 30} for model in ("sgt-rpearl", "exphormer")},
     ),
 }
 

@@ -20,9 +20,9 @@ lint: .venv/installed-dev
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -e .
+	$(BIN)/pip install --quiet -e .
 	touch $@
 
 .venv/installed-%: .venv/installed
-	$(BIN)/pip install --quiet --no-compile -e '.[$*]'
+	$(BIN)/pip install --quiet -e '.[$*]'
 	touch $@

@@ -50,9 +50,9 @@ def claim_threads() -> None:
 
 
 @functools.cache
-def has_avx512() -> bool:
-    """Whether kernels are compiled for AVX-512: by default for this processor, or as ``NUMBA_CPU_FEATURES`` says."""
-    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+def compiles_for(feature: str) -> bool:
+    """Whether kernels use a feature, by LLVM's name: as this processor has it, or as ``NUMBA_CPU_FEATURES`` says."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def kernel(signature: str, *constants: object) -> Callable[[Kernel], Kernel]:

@@ -118,7 +118,7 @@ def dense_attention(
             f"Got {list(q.shape)}, {list(k.shape)} and {list(v.shape)}."
         )
     if not dropout and _suits_tiles(structure, q, k, v):
-        return cpu.DenseAttention.apply(q, k, v, *_planned(cpu.tiles_for, structure, rows))
+        return cpu.DenseAttention.apply(q, k, v, _planned(cpu.tiles_for, structure, rows))
     if len(structure.sizes) == 1 or not count:
         return _attend(q[None], k[None], v[None], None, dropout).squeeze(0)
     plan = _planned(_make_plan, structure, rows, q.device)

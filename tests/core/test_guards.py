@@ -31,8 +31,8 @@ long sysconf(int name) {
 EVERY_MODEL_ON_A_DENSE_GRAPH = """
 import torch, zoo
 from dgl_gt import dgl
-from dgl_gt._runtime.jit import has_avx512
-assert not has_avx512()
+from dgl_gt._runtime.jit import compiles_for
+assert not compiles_for("avx512f")
 torch.manual_seed(0)
 graph, x = dgl.rand_graph(1030, 20_000), torch.randn(1030, 5)
 for name in zoo.names():

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from dgl_gt import ops
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.graph.pattern import Pattern
+from dgl_gt.ops.cpu import attention, tiles
 from dgl_gt.ops.cpu import dense_attention as cpu_dense
-from dgl_gt.ops.cpu import tiles
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def assert_matches_dense(pattern, heads, head_dim, spread=1.0):
 def test_tiles_and_the_rest_hold_each_pair_once(seed):
     pattern = hubs(seed, "in")
     found = tiles.tiles_of(pattern.indptr, pattern.indices, pattern.num_cols)
-    pairs = list(zip(np.repeat(np.arange(410), np.diff(found.indptr)), found.indices, strict=True))
+    pairs = list(zip(np.repeat(np.arange(410), np.diff(found.rest[0])), found.rest[1], strict=True))
     assert len(pairs) < pattern.num_pairs / 4
     for rows, (start, stop) in zip(found.rows, found.spans, strict=True):
         for column, mask in zip(found.columns[start:stop], found.masks[start:stop], strict=True):
@@ -59,15 +59,22 @@ def test_tiles_and_the_rest_hold_each_pair_once(seed):
 @pytest.mark.parametrize("flow", ["undirected", "in"])
 def test_attention_on_tiles_matches_dense_softmax(flow, heads, head_dim, spread):
     pattern = hubs(0, flow)
-    assert all(tiles.tiles_of(each.indptr, each.indices, each.num_cols) for each in (pattern, pattern.transposed))
+    assert tiles.tiles_of(pattern.indptr, pattern.indices, pattern.num_cols)
     assert_matches_dense(pattern, heads, head_dim, spread)
+
+
+@pytest.mark.parametrize("room", [0, 2**26])
+def test_many_threads_share_the_keys_gradients(room, monkeypatch):
+    monkeypatch.setattr(attention, "thread_count", lambda: 40)
+    monkeypatch.setattr(attention, "_TILE_SUMS", room)
+    assert_matches_dense(hubs(1, "in"), 4, 16)
 
 
 def test_a_repeated_pair_counts_twice():
     columns = torch.arange(100, dtype=torch.int32).repeat(100, 1)
     columns[5, 1] = 0
     pattern = Pattern(100 * torch.arange(101), columns.flatten(), 100)
-    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).indices) <= 2000
+    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).rest[1]) <= 2000
     assert_matches_dense(pattern, 4, 16)
 
 

@@ -15,6 +15,7 @@ from dgl_gt.ops.operands import Csr, Scoring
 
 _LANES = 128  # the widest group of heads whose queries and sums fit in registers
 TILED_DIM = 32  # the widest head of which a tile's rows fit in registers
+_TILE_SUMS = 2**26  # the threads' sums may hold this many numbers, or twice those of dk and dv
 _GAP = 32  # unused rows after a thread's scratch, so that it shares no cache line with the next
 _NO_KINDS, _NO_SLOTS = np.empty(0, np.uint8), np.empty(0, np.int32)
 _NO_SUMS = np.empty((0, 0, 0), np.float32)
@@ -46,29 +47,39 @@ def _tiles(pattern: Csr, others: Tensor, scoring: Scoring) -> Tiles | None:
     return tiles_of(pattern.indptr, pattern.indices, len(others)) if suits else None
 
 
-def _pattern(pattern: Csr, tiles: Tiles | None) -> tuple[np.ndarray, ...]:
-    """The rows of each thread, and the pattern's arrays. Rows in tiles are empty."""
-    if tiles is not None:
-        return row_bounds(tiles.indptr), tiles.indptr, tiles.indices, _NO_KINDS, _NO_SLOTS
+def _pattern(pattern: Csr, untiled: tuple[np.ndarray, ...] | None) -> tuple[np.ndarray, ...]:
+    """The rows of each thread, and the arrays of the pattern, or of its part that is in no tile."""
+    if untiled is not None:
+        return row_bounds(untiled[0]), *untiled, _NO_KINDS, _NO_SLOTS
     starts, kinds = pattern.indptr.numpy(), _NO_KINDS if pattern.kinds is None else pattern.kinds.numpy()
     slots = _NO_SLOTS if pattern.slots is None else pattern.slots.numpy()
     return row_bounds(starts), starts, pattern.indices.numpy(), kinds, slots
 
 
-def on_tiles(which: int, tiles: Tiles | None, *operands: Tensor | None) -> None:
-    """Run the tiles' forward (0) or backward (1) kernel."""
-    if tiles is not None and operands[0] is not None:
-        heads, head_dim = operands[0].shape[1:]
-        scratch = tile_kernels.scratch_for(thread_count(), heads, head_dim)
-        tile_kernels.kernels(head_dim)[which](*tiles.by_thread(), scratch, *map(_optional, operands))
+def forward_on_tiles(tiles: Tiles, q: Tensor, *others: Tensor) -> None:
+    """``others`` are k and v, and lse and out, whose tiled rows are written."""
+    scratch = tile_kernels.scratch_for(thread_count(), *q.shape[1:])
+    tile_kernels.kernels(q.shape[2])[0](*tiles.by_thread(thread_count()), scratch, *map(matrix, (q, *others)))
+
+
+def backward_on_tiles(tiles: Tiles, q: Tensor, k: Tensor, *others: Tensor) -> None:
+    """``others`` are v, lse, deltas and grad; dq, whose tiled rows are written; and dk and dv, which are added to."""
+    heads, head_dim = q.shape[1:]
+    threads = min(thread_count(), max(2 * heads, _TILE_SUMS // (2 * len(k) * head_dim)))
+    shared = *tiles.by_thread(threads), tile_kernels.scratch_for(threads, 1, head_dim)
+    sums = new_output(k, threads, len(k), 2 * head_dim).zero_().numpy()
+    by_head = [matrix(x).reshape(len(x), heads, -1).swapaxes(0, 1) for x in (q, k, *others)]
+    for operands in zip(*by_head, strict=True):
+        tile_kernels.kernels(head_dim)[1](*shared, *operands, sums)
 
 
 def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tuple[Tensor, Tensor]:
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
     out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
     (chosen, options), tiles = _select(q, scoring), _tiles(rows, k, scoring)
-    chosen.forward(*_pattern(rows, tiles), *options, *map(matrix, (q, k, v, lse, out)))
-    on_tiles(0, tiles, q, k, v, lse, out)
+    chosen.forward(*_pattern(rows, tiles and tiles.rest), *options, *map(matrix, (q, k, v, lse, out)))
+    if tiles:
+        forward_on_tiles(tiles, q, k, v, lse, out)
     return out, lse
 
 
@@ -84,9 +95,10 @@ def backward(
     mapped = None if edges is None else new_output(lse, len(q), 2 * q.shape[1] * edges.shape[1])
     shared = [*options, *map(_optional, (q, k, v, lse, deltas := torch.empty_like(lse), mapped, grad))]
     sums = *by_thread, _optional(dbias), _optional(dedges), scoring.shared_slots
-    chosen.by_destination(*_pattern(rows, tiles := _tiles(rows, k, scoring)), *shared, matrix(out), matrix(dq), *sums)
-    on_tiles(1, tiles, q, grad, k, v, lse, deltas, dq, None)
-    chosen.by_source(*_pattern(columns, tiles := _tiles(columns, q, scoring)), *shared, matrix(dk), matrix(dv))
-    on_tiles(1, tiles, k, v, q, grad, lse, deltas, dk, dv)
+    tiles = _tiles(rows, k, scoring)
+    chosen.by_destination(*_pattern(rows, tiles and tiles.rest), *shared, matrix(out), matrix(dq), *sums)
+    chosen.by_source(*_pattern(columns, tiles and tiles.transposed), *shared, matrix(dk), matrix(dv))
+    if tiles:
+        backward_on_tiles(tiles, q, k, v, lse, deltas, grad, dq, dk, dv)
     dkinds, dmaps = (None if x is None else x.sum(0) for x in (dkinds, dmaps))
     return dq, dk, dv, *(lse.new_empty(0) if x is None else x for x in (dkinds, dbias, dedges, dmaps))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_gt._runtime.jit import Kernel, has_avx512, kernel, thread_count
+from dgl_gt._runtime.jit import Kernel, compiles_for, kernel, thread_count
 from dgl_gt.ops.cpu import simd
 from dgl_gt.ops.cpu.arrays import ABSENT, matrix, new_output
 from dgl_gt.ops.cpu.rowwise import Mask
@@ -27,7 +27,7 @@ _PLAIN = ABSENT, ABSENT, *Mask()
 
 def beats_torch(rows: int, width: int) -> bool:
     """Whether a product with this output shape is faster here than in torch."""
-    return rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH and has_avx512()
+    return rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH and compiles_for("avx512f")
 
 
 @simd.inlined

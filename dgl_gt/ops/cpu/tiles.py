@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dgl_gt._runtime.jit import kernel, split_evenly, thread_count
+from dgl_gt.graph.pattern import Pattern
 
 ROWS = 16
 _LEAST_PAIRS, _LEAST_COLUMNS = 2**18, 48  # of a pattern, and of a row
@@ -21,25 +23,26 @@ _FOUND = WeakIdKeyDictionary()  # by a pattern's ``indices``, which the values n
 
 
 class Tiles(NamedTuple):
-    """A pattern as tiles, and in CSR form the rows that are in none.
+    """A pattern as tiles, and the rows that are in none.
 
     Attributes:
         rows: ``[tiles, 16]``, padded with -1.
         spans: ``[tiles, 2]``, where each one's ``columns`` start and stop.
         masks: for each of those, a bit for each row that reads it.
+        rest, transposed: the ``indptr`` and ``indices`` of the other rows, and of their transpose.
     """
 
     rows: np.ndarray
     spans: np.ndarray
     columns: np.ndarray
     masks: np.ndarray
-    indptr: np.ndarray
-    indices: np.ndarray
+    rest: tuple[np.ndarray, ...] = ()
+    transposed: tuple[np.ndarray, ...] = ()
 
-    def by_thread(self) -> tuple[np.ndarray, ...]:
+    def by_thread(self, threads: int) -> tuple[np.ndarray, ...]:
         """The tiles of each thread, and the tiles' arrays."""
         costs = np.concatenate([[0], (self.spans[:, 1] - self.spans[:, 0] + _TILE_COST // _COLUMN_COST).cumsum()])
-        return split_evenly(costs, thread_count()), *self[:4]
+        return split_evenly(costs, threads), *self[:4]
 
 
 @kernel("void(i8[::1], i4[::1], i8[::1], i8[::1])")
@@ -107,8 +110,9 @@ def _find(indptr: np.ndarray, indices: np.ndarray, num_columns: int) -> Tiles | 
     sizes[rows[rows >= 0]] = 0
     if 4 * sizes.sum() > 3 * len(indices):
         return None
-    others = indices[np.repeat(sizes > 0, np.diff(indptr))]
-    return Tiles(rows, spans, columns, masks, np.concatenate([[0], sizes.cumsum()]), others)
+    others = np.concatenate([[0], sizes.cumsum()]), indices[np.repeat(sizes > 0, np.diff(indptr))]
+    back = Pattern(*map(torch.from_numpy, others), num_columns).transposed
+    return Tiles(rows, spans, columns, masks, others, (back.indptr.numpy(), back.indices.numpy()))
 
 
 def tiles_of(indptr: Tensor, indices: Tensor, num_columns: int) -> Tiles | None:

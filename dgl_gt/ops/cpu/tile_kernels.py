@@ -81,8 +81,8 @@ def kernels(head_dim: int) -> tuple[Kernel, Kernel]:
                 for run in range(spans[number, 0], spans[number, 1], _RUN):
                     end, last = min(run + _RUN, spans[number, 1]), spans[number, 1] - 1
                     for head in range(heads):
-                        at, top = head * head_dim, load(row, own, tops + head, 0)
-                        previous = top
+                        at = head * head_dim
+                        top = previous = load(row, own, tops + head, 0)
                         _head_dots(block, own, queries, 0, k, columns, run, end, at, head_dim, piece)
                         for e in range(run, end):
                             soon = columns[np.uint64(min(e + _RUN, last))]

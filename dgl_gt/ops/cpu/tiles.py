@@ -111,7 +111,7 @@ def _find(indptr: np.ndarray, indices: np.ndarray, num_columns: int) -> Tiles | 
     if 4 * sizes.sum() > 3 * len(indices):
         return None
     others = np.concatenate([[0], sizes.cumsum()]), indices[np.repeat(sizes > 0, np.diff(indptr))]
-    back = Pattern(*map(torch.from_numpy, others), num_columns).transposed
+    back = Pattern(torch.from_numpy(others[0]), torch.from_numpy(others[1]), num_columns).transposed
     return Tiles(rows, spans, columns, masks, others, (back.indptr.numpy(), back.indices.numpy()))
 
 

@@ -1,12 +1,13 @@
-"""The paper's transfer study under the protocol ``paper``, with learning rates chosen on validation data.
+"""The paper's transfer study under the protocol ``paper``, with learning rates and epochs chosen on validation data.
 
     DGL_GT_DATA=/path/to/data python benchmarks/study.py [DATASET ...] [--models NAME ...] [--runs DIR] [--workers N]
 
-It takes hours, and the same command goes on after a stop. Each finished model's rows go to the tables in
-``docs/study``. A model that they hold is not run again, so delete them to repeat the study.
+It takes hours, and the same command goes on after a stop. The settings tried and each finished model's rows go to the
+tables in ``docs/study``. What they hold is not run again, so delete them to repeat the study.
 """
 
 import argparse
+import functools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,8 +29,8 @@ TABLES = Path(__file__).parent.parent / "docs" / "study"
 class Study:
     """The dense GT stops at smaller fractions, since its cost grows with their square.
 
-    Learning rates are chosen at ``rate_fraction``, which must leave enough edges to tell them apart. ``own`` has
-    the options of single models.
+    Learning rates are chosen at ``rate_fraction``, which must leave enough edges to tell them apart. There
+    a model's epochs and patience are then doubled, while that adds at least ``worth_doubling`` to its validation score.
     """
 
     dense: str
@@ -38,7 +39,7 @@ class Study:
     hops: int
     rate_fraction: float = 0.25
     load: dict = field(default_factory=dict)
-    own: dict = field(default_factory=dict)
+    worth_doubling: float | None = None
 
 
 STUDIES = {
@@ -55,10 +56,10 @@ STUDIES = {
     "reddit-binary": Study(
         "gt-rpearl",
         (0.05, 0.1, 0.25, 0.5),
-        {"epochs": 40, "patience": 20, "validate_every": 2, "batch_size": 16, "dropout": 0.0, "optimizer": "muon"},
+        {"epochs": 60, "patience": 30, "validate_every": 2, "batch_size": 16, "dropout": 0.0, "optimizer": "muon"},
         hops=2,
         rate_fraction=0.5,
-        own={model: {"epochs": 60, "patience": 30} for model in ("sgt-rpearl", "exphormer")},
+        worth_doubling=0.02,  # the standard error of an accuracy on 500 validation graphs
     ),
 }
 
@@ -67,54 +68,64 @@ def rows_of(path):
     return read_results(path).rows if path.exists() else []
 
 
+def choose_rate(score):
+    """From three rates, and on outwards while the best is at an end."""
+    low, high = 2, 4
+    while True:
+        scores = [score(lr=lr) for lr in RATES[low : high + 1]]
+        if low and scores[0] > max(scores[1:]):
+            low -= 1
+        elif high + 1 < len(RATES) and scores[-1] > max(scores[:-1]):
+            high += 1
+        else:
+            return RATES[low + scores.index(max(scores))]
+
+
+def choose_epochs(score, options, study):
+    longer = options | {key: 2 * (study.options | options)[key] for key in ("epochs", "patience")}
+    if study.worth_doubling is None or round(score(**longer) - score(**options), 6) < study.worth_doubling:
+        return options
+    return choose_epochs(score, longer, study)
+
+
 def run(name, models, runs, workers):
     study = STUDIES[name]
     data = datasets.load(name, **study.load)
+    results, tried = TABLES / name / "results.csv", TABLES / name / "rates.csv"
+    results.parent.mkdir(parents=True, exist_ok=True)
 
-    def sweep(model, variants, **axes):
+    def sweep(key, model, options, **axes):
+        hops = {"hops": study.hops} if model.startswith("sgt") else {}
         result = zoo.sweep(
             data,
-            list(variants),
+            [key],
             out=runs / name,
-            model_options={
-                key: each | ({"hops": study.hops} if model.startswith("sgt") else {}) for key, each in variants.items()
-            },
+            model_options={key: {"model": model} | hops | study.options | options},
             baseline=False,
             workers=workers,
             num_layers=3,
             max_hours=24,
-            **(study.options | study.own.get(model, {})),
             **axes,
         )
         if result.failed:
             raise SystemExit(f"{len(result.failed)} cells failed: see {runs / name / 'report.html'}")
         return result.rows
 
-    def choose_rate(model, fraction):
-        """From three rates, and on outwards while the best is at an end."""
-        low, high = 2, 4
-        while True:
-            variants = {f"{model}:lr={lr}": {"model": model, "lr": lr} for lr in RATES[low : high + 1]}
-            rows = sweep(model, variants, train_fractions=[fraction], test_fractions=[fraction], seeds=SEEDS[:1])
-            scores = [next(row["val"] for row in rows if row["model"] == key) for key in variants]
-            if low and scores[0] > max(scores[1:]):
-                low -= 1
-            elif high + 1 < len(RATES) and scores[-1] > max(scores[:-1]):
-                high += 1
-            else:
-                return RATES[low + scores.index(max(scores))], rows
+    def validate(model, fraction, **options):
+        key = ":".join([model, *(f"{option}={value}" for option, value in options.items())])
+        if all(row["model"] != key for row in rows_of(tried)):
+            rows = sweep(key, model, options, train_fractions=[fraction], test_fractions=[fraction], seeds=SEEDS[:1])
+            write_csv(tried, rows_of(tried) + rows)
+        return next(row["val"] for row in rows_of(tried) if row["model"] == key)
 
-    (TABLES / name).mkdir(parents=True, exist_ok=True)
-    results, rates = TABLES / name / "results.csv", TABLES / name / "rates.csv"
     for model in models or (*SPARSE, study.dense):
         if any(row["model"] == model for row in rows_of(results)):
             continue
         fractions = study.dense_fractions if model == study.dense else FRACTIONS
-        lr, tried = choose_rate(model, min(study.rate_fraction, fractions[-1]))
-        print(f"{name}: {model} learns at {lr}", flush=True)
-        variant = {model: {"model": model, "lr": lr}}
-        found = sweep(model, variant, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
-        write_csv(rates, rows_of(rates) + tried)
+        score = functools.partial(validate, model, min(study.rate_fraction, fractions[-1]))
+        options = choose_epochs(score, {"lr": choose_rate(score)}, study)
+        print(f"{name}: {model} gets {options}", flush=True)
+        found = sweep(model, model, options, train_fractions=fractions, test_fractions=FRACTIONS, seeds=SEEDS)
         write_csv(results, rows_of(results) + found)
 
 

@@ -47,7 +47,7 @@ def assert_matches_dense(pattern, heads, head_dim, spread=1.0):
 def test_tiles_and_the_rest_hold_each_pair_once(seed):
     pattern = hubs(seed, "in")
     found = tiles.tiles_of(pattern.indptr, pattern.indices, pattern.num_cols)
-    pairs = list(zip(np.repeat(np.arange(410), np.diff(found.rest[0])), found.rest[1], strict=True))
+    pairs = list(zip(np.repeat(np.arange(410), np.diff(found.rest.indptr)), found.rest.indices.numpy(), strict=True))
     assert len(pairs) < pattern.num_pairs / 4
     for rows, (start, stop) in zip(found.rows, found.spans, strict=True):
         for column, mask in zip(found.columns[start:stop], found.masks[start:stop], strict=True):
@@ -74,7 +74,7 @@ def test_a_repeated_pair_counts_twice():
     columns = torch.arange(100, dtype=torch.int32).repeat(100, 1)
     columns[5, 1] = 0
     pattern = Pattern(100 * torch.arange(101), columns.flatten(), 100)
-    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).rest[1]) <= 2000
+    assert 0 < len(tiles.tiles_of(pattern.indptr, pattern.indices, 100).rest.indices) <= 2000
     assert_matches_dense(pattern, 4, 16)
 
 

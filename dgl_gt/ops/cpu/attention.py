@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_gt._runtime.jit import thread_count
+from dgl_gt.graph.pattern import Pattern
 from dgl_gt.ops.cpu import tile_kernels
 from dgl_gt.ops.cpu.arrays import ABSENT, dropout_constants, matrix, new_output, row_bounds
 from dgl_gt.ops.cpu.attention_kernels import RUN, Kernels, kernels
@@ -47,10 +48,8 @@ def _tiles(pattern: Csr, others: Tensor, scoring: Scoring) -> Tiles | None:
     return tiles_of(pattern.indptr, pattern.indices, len(others)) if suits else None
 
 
-def _pattern(pattern: Csr, untiled: tuple[np.ndarray, ...] | None) -> tuple[np.ndarray, ...]:
-    """The rows of each thread, and the arrays of the pattern, or of its part that is in no tile."""
-    if untiled is not None:
-        return row_bounds(untiled[0]), *untiled, _NO_KINDS, _NO_SLOTS
+def _pattern(pattern: Csr | Pattern) -> tuple[np.ndarray, ...]:
+    """The rows of each thread, and the pattern's arrays."""
     starts, kinds = pattern.indptr.numpy(), _NO_KINDS if pattern.kinds is None else pattern.kinds.numpy()
     slots = _NO_SLOTS if pattern.slots is None else pattern.slots.numpy()
     return row_bounds(starts), starts, pattern.indices.numpy(), kinds, slots
@@ -77,7 +76,8 @@ def forward(q: Tensor, k: Tensor, v: Tensor, rows: Csr, scoring: Scoring) -> tup
     """The output ``[R, H, D]`` and the log-sum-exp ``[R, H]``."""
     out, lse = new_output(q), q.new_empty(q.shape[:2], dtype=torch.float32)
     (chosen, options), tiles = _select(q, scoring), _tiles(rows, k, scoring)
-    chosen.forward(*_pattern(rows, tiles and tiles.rest), *options, *map(matrix, (q, k, v, lse, out)))
+    rest = None if tiles is None else tiles.rest
+    chosen.forward(*_pattern(rows if rest is None else rest), *options, *map(matrix, (q, k, v, lse, out)))
     if tiles:
         forward_on_tiles(tiles, q, k, v, lse, out)
     return out, lse
@@ -96,8 +96,9 @@ def backward(
     shared = [*options, *map(_optional, (q, k, v, lse, deltas := torch.empty_like(lse), mapped, grad))]
     sums = *by_thread, _optional(dbias), _optional(dedges), scoring.shared_slots
     tiles = _tiles(rows, k, scoring)
-    chosen.by_destination(*_pattern(rows, tiles and tiles.rest), *shared, matrix(out), matrix(dq), *sums)
-    chosen.by_source(*_pattern(columns, tiles and tiles.transposed), *shared, matrix(dk), matrix(dv))
+    rest = None if tiles is None else tiles.rest
+    chosen.by_destination(*_pattern(rows if rest is None else rest), *shared, matrix(out), matrix(dq), *sums)
+    chosen.by_source(*_pattern(columns if rest is None else rest.transposed), *shared, matrix(dk), matrix(dv))
     if tiles:
         backward_on_tiles(tiles, q, k, v, lse, deltas, grad, dq, dk, dv)
     dkinds, dmaps = (None if x is None else x.sum(0) for x in (dkinds, dmaps))

@@ -29,15 +29,14 @@ class Tiles(NamedTuple):
         rows: ``[tiles, 16]``, padded with -1.
         spans: ``[tiles, 2]``, where each one's ``columns`` start and stop.
         masks: for each of those, a bit for each row that reads it.
-        rest, transposed: the ``indptr`` and ``indices`` of the other rows, and of their transpose.
+        rest: the pattern with the tiles' rows left empty; None for dense attention, which has no other rows.
     """
 
     rows: np.ndarray
     spans: np.ndarray
     columns: np.ndarray
     masks: np.ndarray
-    rest: tuple[np.ndarray, ...] = ()
-    transposed: tuple[np.ndarray, ...] = ()
+    rest: Pattern | None = None
 
     def by_thread(self, threads: int) -> tuple[np.ndarray, ...]:
         """The tiles of each thread, and the tiles' arrays."""
@@ -110,9 +109,8 @@ def _find(indptr: np.ndarray, indices: np.ndarray, num_columns: int) -> Tiles | 
     sizes[rows[rows >= 0]] = 0
     if 4 * sizes.sum() > 3 * len(indices):
         return None
-    others = np.concatenate([[0], sizes.cumsum()]), indices[np.repeat(sizes > 0, np.diff(indptr))]
-    back = Pattern(torch.from_numpy(others[0]), torch.from_numpy(others[1]), num_columns).transposed
-    return Tiles(rows, spans, columns, masks, others, (back.indptr.numpy(), back.indices.numpy()))
+    starts, others = np.concatenate([[0], sizes.cumsum()]), indices[np.repeat(sizes > 0, np.diff(indptr))]
+    return Tiles(rows, spans, columns, masks, Pattern(torch.from_numpy(starts), torch.from_numpy(others), num_columns))
 
 
 def tiles_of(indptr: Tensor, indices: Tensor, num_columns: int) -> Tiles | None:

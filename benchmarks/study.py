@@ -52,6 +52,7 @@ STUDIES = {
         {"epochs": 300, "patience": 100, "validate_every": 5, "dropout": 0.1, "direction": "forward"},
         hops=1,
         load={"features": False},
+        worth_doubling=0.005,  # the standard error of an accuracy on 10,000 validation nodes
     ),
     "reddit-binary": Study(
         "gt-rpearl",

@@ -15,6 +15,7 @@ from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.pattern import Pattern
 from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.attention import DenseAttention, SparseAttention
+from dgl_gt.nn.stack import calls_of
 from dgl_gt.ops import dense_attention, sparse_attention
 
 _SLOWEST = 2e8  # pairs x width a second. A job that fits its limit at this rate is not timed
@@ -60,7 +61,7 @@ def attention_seconds(model: nn.Module, graph: Graph, limit: float = 0.0) -> flo
     structure, device = structure_of(graph), device_of(model)
     layers = [
         layer
-        for layer in model.modules()
+        for layer in calls_of(model)
         if isinstance(layer, DenseAttention)
         or (isinstance(layer, SparseAttention) and layer.hops > 1 and layer.max_neighbors is None)
     ]

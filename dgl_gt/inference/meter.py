@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from torch import nn
 
 from dgl_gt.nn import Network
+from dgl_gt.nn.stack import calls_of
 
 _CELLS_A_FEATURE = 3  # a block of attention or of a feed-forward network takes as long as so many cells a feature
 
@@ -51,5 +52,5 @@ def _cells_a_row(network: nn.Module) -> int:
 
 def cells_of(network: nn.Module, rows: int) -> int:
     """The work of a forward pass: its blockwise modules, and one more for all else."""
-    passes = 1 + sum(getattr(module, "blockwise", False) for module in network.modules())
+    passes = 1 + sum(getattr(module, "blockwise", False) for module in calls_of(network))
     return rows * passes * _cells_a_row(network)

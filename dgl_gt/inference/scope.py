@@ -13,12 +13,13 @@ from dgl_gt.graph.structure import structure_of
 from dgl_gt.inference.run import Outputs
 from dgl_gt.nn.attention import Attention
 from dgl_gt.nn.layers import is_watched
+from dgl_gt.nn.stack import calls_of
 
 
 def hops_of(network: nn.Module) -> int | None:
     """A bound on how far a node's output reads, if there is one. A module of the user's own may read anything."""
     hops, reads_degrees = 0, False
-    for _, module in network.named_modules(remove_duplicate=False):  # a shared layer counts at each of its places
+    for module in calls_of(network):
         if not type(module).__module__.startswith(("dgl_gt.nn.", "torch.nn.modules.")) or is_watched(module):
             return None
         if isinstance(module, layers.GraphFilter | layers.EdgeSum):

@@ -12,6 +12,7 @@ from dgl_gt.graph.structure import Graph, Structure, structure_of
 from dgl_gt.nn.edges import EdgeInput, EdgeSum, call_part, edge_feats_of, edges_of
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Rowwise
+from dgl_gt.nn.stack import Stack
 from dgl_gt.ops import linear
 from dgl_gt.ops.shift import Compact, Shift, check_aggregation, compact_shift_of, shift_of
 
@@ -132,12 +133,17 @@ class GraphConv(GraphFilter):
 
 
 class FilterStack(Layer):
-    """Filters, each followed by LayerNorm, ReLU and dropout. ``residual`` adds skip connections from the second on."""
+    """Filters, each followed by LayerNorm, ReLU and dropout.
 
-    def __init__(self, filters: Sequence[GraphFilter], dropout: float = 0.0, residual: bool = False) -> None:
+    Those from the second on have skip connections with ``residual``, and run ``repeats`` times over.
+    """
+
+    def __init__(
+        self, filters: Sequence[GraphFilter], dropout: float = 0.0, residual: bool = False, repeats: int = 1
+    ) -> None:
         super().__init__()
-        self.filters = nn.ModuleList(filters)
-        self.activations = nn.ModuleList(Rowwise(each.out_feats, relu=True, dropout=dropout) for each in filters)
+        activations = [Rowwise(each.out_feats, relu=True, dropout=dropout) for each in filters]
+        self.filters, self.activations = Stack(filters, repeats, once=1), Stack(activations, repeats, once=1)
         self.residual = residual
         self.width = filters[-1].out_feats
 
@@ -152,7 +158,7 @@ class FilterStack(Layer):
 
     def forward(self, graph: Graph, x: Tensor, edge_features: EdgeInput = None) -> Tensor:
         structure = structure_of(graph, x)
-        for depth, (layer, activate) in enumerate(zip(self.filters, self.activations, strict=True)):
+        for depth, (layer, activate) in enumerate(zip(self.filters.in_turn(), self.activations.in_turn(), strict=True)):
             x = activate(call_part(layer, structure, x, edge_features), x if self.residual and depth else None)
         return x
 

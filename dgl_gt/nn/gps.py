@@ -145,7 +145,8 @@ class GPS(GraphTransformer):
         encoding: nn.Module | None = None,
         readout: str | None = None,
         edge_feats: int = 0,
+        repeats: int = 1,
     ) -> None:
-        super().__init__(in_feats, out_feats, blocks, encoding, readout, edge_feats)
+        super().__init__(in_feats, out_feats, blocks, encoding, readout, edge_feats, repeats=repeats)
         if readout == "sum":
             self.readout = Readout(readout, _SUM_GAIN)

@@ -11,6 +11,7 @@ from dgl_gt.nn.edges import EdgeInput, Edges, call_part, edge_feats_of
 from dgl_gt.nn.executor import by_rows
 from dgl_gt.nn.layers import Layer, Linear, Rowwise, is_watched
 from dgl_gt.nn.networks import Network
+from dgl_gt.nn.stack import Stack
 
 
 class HybridBlock(Layer):
@@ -54,10 +55,11 @@ class HybridTransformer(Network):
         dropout: float = 0.0,
         readout: str | None = None,
         edge_feats: int = 0,
+        repeats: int = 1,
     ) -> None:
         super().__init__(in_feats, blocks[0].hidden, out_feats, readout, edge_feats, edge_feats_of(*blocks))
         self.input, self.activate = Linear(in_feats, self.hidden), Rowwise(relu=True, dropout=dropout)
-        self.blocks = nn.ModuleList(blocks)
+        self.blocks = Stack(blocks, repeats)
 
     @property
     def _node_width(self) -> int:
@@ -79,6 +81,6 @@ class HybridTransformer(Network):
         return by_rows(lambda rows: self.activate(self.input(rows)).to(x.dtype), x)
 
     def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
-        for block in self.blocks:
+        for block in self.blocks.in_turn():
             h = call_part(block, structure, h, edges)
         return h

@@ -14,6 +14,7 @@ from dgl_gt.nn.executor import by_rows, graph_for
 from dgl_gt.nn.filters import FilterStack
 from dgl_gt.nn.layers import FeedForward, Layer, Linear, Rowwise
 from dgl_gt.nn.readout import Readout
+from dgl_gt.nn.stack import Stack
 
 Given = Tensor | Callable[[], Tensor]
 
@@ -168,6 +169,7 @@ class GraphTransformer(Network):
         edge_feats: int = 0,
         edge_sum: EdgeSum | None = None,
         encoding_only: bool = False,
+        repeats: int = 1,
     ) -> None:
         if encoding_only and encoding is None:
             raise ValueError("encoding_only needs an encoding, or the transformer would have no input.")
@@ -175,7 +177,7 @@ class GraphTransformer(Network):
         super().__init__(in_feats, blocks[0].hidden, out_feats, readout, edge_feats, edge_hidden)
         self.input = None if encoding_only else Linear(in_feats, self.hidden)
         self.encoding, self.edge_sum = encoding, edge_sum
-        self.blocks, self.norm = nn.ModuleList(blocks), Rowwise(self.hidden)
+        self.blocks, self.norm = Stack(blocks, repeats), Rowwise(self.hidden)
 
     @property
     def _node_width(self) -> int:
@@ -188,7 +190,7 @@ class GraphTransformer(Network):
         return h.to(x.dtype)  # under autocast too, residuals add up in the weights' type
 
     def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
-        for block in self.blocks:
+        for block in self.blocks.in_turn():
             h = call_part(block, structure, h, edges)
         return self.norm(h)
 
@@ -206,13 +208,16 @@ class Exphormer(Network):
         readout: str | None = None,
         edge_feats: int = 0,
         edge_sum: EdgeSum | None = None,
+        repeats: int = 1,
     ) -> None:
         edge_hidden = edge_feats_of(*attention, edge_sum)
         super().__init__(in_feats, attention[0].hidden, out_feats, readout, edge_feats, edge_hidden)
         self.edge_sum = edge_sum
         self.input, self.virtual = Linear(in_feats, self.hidden), nn.Parameter(torch.empty(1, self.hidden))
         self._initialize()
-        self.blocks = nn.ModuleList(TransformerBlock(each, ffn_hidden, dropout, pre_norm=False) for each in attention)
+        self.blocks = Stack(
+            (TransformerBlock(each, ffn_hidden, dropout, pre_norm=False) for each in attention), repeats
+        )
 
     def _initialize(self) -> None:
         nn.init.normal_(self.virtual)
@@ -226,6 +231,6 @@ class Exphormer(Network):
         return torch.cat([h.to(x.dtype), self.virtual.expand(len(structure.sizes), -1)])
 
     def body(self, structure: Structure, h: Tensor, edges: Edges | None) -> Tensor:
-        for block in self.blocks:
+        for block in self.blocks.in_turn():
             h = call_part(block, structure, h, edges)
         return h[: len(structure.keys)]

@@ -15,6 +15,7 @@ from dgl_gt.graph.structure import AllPairs, Graph, Neighborhoods, Structure, st
 from dgl_gt.memory import available_bytes, format_bytes
 from dgl_gt.nn.attention import Attention, Heads, Pairs
 from dgl_gt.nn.executor import Blocks, in_blocks
+from dgl_gt.nn.stack import calls_of
 from dgl_gt.ops import reference
 
 _BYTES_A_WEIGHT = 2 * (4 * 8 + 4 + 1)  # the columns, and their pieces
@@ -27,7 +28,7 @@ class AttentionWeights(NamedTuple):
 
     Attributes:
         source, target: int64; ``target`` reads ``source``. Exphormer's virtual node of graph ``b`` is ``N + b``.
-        layer: int64, from 0.
+        layer: int64, from 0. A repeated layer has a number for each of its turns.
         head: int64, from 0. With ``direction="both"``, the heads that read out-edges follow those that read in-edges.
         weight: float32. Those of one target, layer and head add up to 1.
         virtual: boolean; whether the source or the target is a virtual node.
@@ -55,7 +56,7 @@ def attention_weights(
     has no entry.
     """
     model, structure = getattr(model, "_orig_mod", model), structure_of(graph, x)
-    layers = [module for module in model.modules() if isinstance(module, Attention)]
+    layers = [module for module in calls_of(model) if isinstance(module, Attention)]
     if not layers:
         raise ValueError(f"{type(model).__name__} has no attention layer. Use a transformer, such as sgt-rpearl.")
     chosen = _chosen(structure, targets)
@@ -64,9 +65,10 @@ def attention_weights(
     with contextlib.ExitStack() as stack:
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
-        for depth, layer in enumerate(layers):
+        for layer in dict.fromkeys(layers):
+            depths = [depth for depth, each in enumerate(layers) if each is layer]
             for copy, heads in enumerate(layer.heads):
-                hook = _Recorder(found, chosen, depth, copy)
+                hook = _Recorder(found, chosen, depths, copy)
                 stack.enter_context(heads.register_forward_pre_hook(hook, with_kwargs=True))
         with in_blocks(Blocks(_BLOCK_ROWS)):
             model.eval()(structure.graph, x.to(device_of(model)), *[] if edge_features is None else [edge_features])
@@ -118,10 +120,10 @@ def _pieces(pattern: Pattern | AllPairs, rows: Tensor, most_pairs: int) -> Itera
 
 
 class _Recorder:
-    """A hook for ``Heads``, which see consecutive blocks of rows."""
+    """A hook for ``Heads``, which see consecutive blocks of rows, at each of their ``depths`` in turn."""
 
-    def __init__(self, found: list[tuple[Tensor, ...]], chosen: Tensor, layer: int, copy: int) -> None:
-        self.found, self.chosen, self.layer, self.copy, self.done = found, chosen, layer, copy, 0
+    def __init__(self, found: list[tuple[Tensor, ...]], chosen: Tensor, depths: list[int], copy: int) -> None:
+        self.found, self.chosen, self.depths, self.copy, self.done = found, chosen, depths, copy, 0
 
     def __call__(self, heads: Heads, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         (pattern, x, *_), keys, count = arguments, options["columns"][0], heads.num_heads
@@ -129,7 +131,8 @@ class _Recorder:
         scoring = {
             name: v.float() if isinstance(v, Tensor) else v for name, v in (scoring | heads.own_scoring()).items()
         }
-        first, self.done = self.done, (self.done + len(x)) % max(len(keys), 1)
+        (turn, first), self.done = divmod(self.done, max(len(keys), 1)), self.done + len(x)
+        depth = self.depths[turn % len(self.depths)]
         rows, keys = self.chosen[first : first + len(x)].nonzero()[:, 0], keys.float()
         for some, pairs in _pieces(pattern, rows, max(1, _FLOATS_AT_ONCE // x.shape[1])):
             weights = reference.attention_weights(pairs, heads.queries(x[some]).float(), keys, **scoring).cpu()
@@ -140,4 +143,4 @@ class _Recorder:
                 weights = weights.new_zeros(len(codes), count).index_add_(0, place, weights)
             ends = (end.repeat_interleave(count) for end in (source, first + some[target]))
             head = torch.arange(self.copy * count, (self.copy + 1) * count).repeat(len(source))
-            self.found.append((*ends, torch.full_like(head, self.layer), head, weights.flatten()))
+            self.found.append((*ends, torch.full_like(head, depth), head, weights.flatten()))

@@ -28,6 +28,7 @@ class Shared:
     out_feats: int
     hidden: int = 64
     num_layers: int = 2
+    repeats: int = 1
     dropout: float = 0.1
     readout: str | None = None
     direction: str = "undirected"
@@ -99,7 +100,7 @@ def _polynomial(shared: Shared, widths: tuple[int, int], *, order: int = 3, aggr
 
 def _filter_network(shared: Shared, layer: Part, *, residual: bool = False) -> Module:
     layers = [layer(widths) for widths in layer_widths(shared.in_feats, shared.hidden, shared.num_layers)]
-    stack = nn.FilterStack(layers, shared.dropout, residual)
+    stack = nn.FilterStack(layers, shared.dropout, residual, shared.repeats)
     return nn.FilterNetwork(shared.in_feats, shared.out_feats, stack, shared.readout, shared.edge_feats)
 
 
@@ -150,7 +151,7 @@ def _edge_input(shared: Attending) -> tuple[int, nn.EdgeSum | None]:
 
 def _encoded(shared: Attending, attention: Part, encoding: Part, *, encoding_only: bool = False) -> Module:
     blocks = [nn.TransformerBlock(attention(), shared.ffn_hidden, shared.dropout) for _ in range(shared.num_layers)]
-    rest = encoding(), shared.readout, *_edge_input(shared), encoding_only
+    rest = encoding(), shared.readout, *_edge_input(shared), encoding_only, shared.repeats
     return nn.GraphTransformer(shared.in_feats, shared.out_feats, blocks, *rest)
 
 
@@ -161,7 +162,7 @@ def _transformer(shared: Attending, attention: Part) -> Module:
 def _exphormer(shared: Attending, *, expander_degree: int = 3) -> Module:
     pattern = expander_degree, shared.direction, shared.seed, shared.edges
     attention = [nn.ExphormerAttention(*shared.heads, *pattern) for _ in range(shared.num_layers)]
-    rest = shared.ffn_hidden, shared.dropout, shared.readout, *_edge_input(shared)
+    rest = shared.ffn_hidden, shared.dropout, shared.readout, *_edge_input(shared), shared.repeats
     return nn.Exphormer(shared.in_feats, shared.out_feats, attention, *rest)
 
 
@@ -178,7 +179,7 @@ def _hybrid(shared: Hybrid, *, order: int = 1, aggregation: str = "quarter", sel
         for depth in range(shared.num_layers)
     ]
     return nn.HybridTransformer(
-        shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout, shared.edge_feats
+        shared.in_feats, shared.out_feats, blocks, shared.dropout, shared.readout, shared.edge_feats, shared.repeats
     )
 
 
@@ -193,7 +194,9 @@ def _gps(shared: Molecular, *, walk_steps: int = 20, max_ring: int = 8) -> Modul
         for _ in range(shared.num_layers)
     ]
     encoding = nn.WalkEncoding(hidden, walk_steps, max_ring) if walk_steps or max_ring else None
-    return nn.GPS(shared.in_feats, shared.out_feats, blocks, encoding, shared.readout, shared.edge_feats)
+    return nn.GPS(
+        shared.in_feats, shared.out_feats, blocks, encoding, shared.readout, shared.edge_feats, shared.repeats
+    )
 
 
 def _options_of(part: Part) -> list[inspect.Parameter]:

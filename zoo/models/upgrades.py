@@ -6,7 +6,7 @@ from typing import Any
 from zoo.models.builders import BUILT_IN
 from zoo.models.options import parameters_with_types
 
-_FIRST_RELEASE = {"edge_feats": 0, "pe_gain": 1.0, "encoding_only": False}
+_FIRST_RELEASE = {"edge_feats": 0, "pe_gain": 1.0, "encoding_only": False, "repeats": 1}
 
 
 def upgrade_config(config: Mapping[str, Any]) -> dict[str, Any]:

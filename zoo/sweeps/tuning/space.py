@@ -14,7 +14,7 @@ from zoo.sweeps.plan.runs import SETTINGS, Planned
 
 Space = dict[str, BaseDistribution]
 
-# Not ``hops`` or ``probes``, which multiply a trial's cost, nor ``direction``, which the data decides.
+# Not ``hops``, ``probes`` or ``repeats``, which multiply a trial's cost, nor ``direction``, which the data decides.
 _BY_NAME: dict[str, list[Any]] = {
     "num_heads": [1, 2, 4, 8],
     "order": [1, 2, 3],

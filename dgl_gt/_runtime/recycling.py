@@ -1,7 +1,8 @@
 """Using large buffers again, on Linux.
 
-The C library maps each array above 32 MiB anew, and the system then clears its pages, which takes about as long as a
-kernel's own work. An idle buffer is marked as free, so the system may still take its pages whenever it needs them.
+The C library maps each array above 32 MiB anew, and hands smaller ones back as its heap shrinks after each step. The
+system then clears their pages, which takes about as long as a kernel's own work. An idle buffer is marked as free, so
+the system may still take its pages whenever it needs them.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LEAST, _MOST, HUGE_PAGE = 2**25, 2**28, 2**21
+_LEAST, _MOST, HUGE_PAGE = 2**21, 2**28, 2**21
 _IDLE: list[mmap.mmap] = []  # the last one is the most recent. No lock guards it, since a finaliser may run at any time
 
 
@@ -33,7 +34,7 @@ def recycled(like: Tensor, *shape: int) -> Tensor:
             while dropped < length:
                 dropped += len(_IDLE.pop(0))
         buffer = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        _advise(buffer, "MADV_HUGEPAGE")
+        _advise(buffer, "MADV_HUGEPAGE", 0, size - size % HUGE_PAGE)  # the rest takes only the pages that it needs
     weakref.finalize(array := np.frombuffer(buffer, np.uint8, size), _give_back, buffer).atexit = False
     return torch.from_numpy(array).view(like.dtype).view(shape).detach()
 
@@ -56,6 +57,6 @@ def _give_back(buffer: mmap.mmap) -> None:
     _IDLE.append(buffer)
 
 
-def _advise(buffer: mmap.mmap, advice: str) -> None:
+def _advise(buffer: mmap.mmap, advice: str, *span: int) -> None:
     with contextlib.suppress(OSError, AttributeError):  # not every kernel, or build of Python, has each
-        buffer.madvise(getattr(mmap, advice))
+        buffer.madvise(getattr(mmap, advice), *span)

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from dgl_gt import dgl, ops
 from dgl_gt.graph import make_graph, structure_of
 from dgl_gt.ops import reference
+from dgl_gt.ops.cpu import linear as cpu_linear
 from dgl_gt.ops.propagate import scaled_product
 
 
@@ -195,7 +196,8 @@ def test_dense_attention_keeps_no_matrix_of_scores(dropout):
 
 
 @pytest.mark.parametrize(("rows", "features", "width"), [(1027, 3, 16), (1100, 64, 128), (1025, 130, 48), (7, 5, 3)])
-def test_linear(rows, features, width):
+def test_linear(rows, features, width, monkeypatch):
+    monkeypatch.setattr(cpu_linear, "_AVX2_FLOATS", 0)
     inputs = torch.randn(rows, features), torch.randn(width, features), torch.randn(width), torch.randn(rows, width)
     assert_matches(ops.linear, lambda x, w, b, add: x @ w.T + b + add, *inputs)
     assert_matches(ops.linear, lambda x, w: x @ w.T, torch.randn(rows, 2, features), inputs[1])
@@ -203,7 +205,8 @@ def test_linear(rows, features, width):
 
 @pytest.mark.parametrize(("relu", "added"), [(True, False), (False, True), (True, True)])
 @pytest.mark.parametrize("width", [48, 128])
-def test_linear_with_relu_and_dropout(relu, added, width):
+def test_linear_with_relu_and_dropout(relu, added, width, monkeypatch):
+    monkeypatch.setattr(cpu_linear, "_AVX2_FLOATS", 0)
     torch.manual_seed(3)
     keep = ops.rowwise(torch.ones(601, width), dropout=0.25).double()
 

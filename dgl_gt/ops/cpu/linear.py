@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""Products of a tall matrix and a small one, for AVX-512.
+"""Products of a tall matrix and a small one, for AVX-512 and AVX2.
 
 A layer's ``[N, 64] @ [64, 64]`` is too narrow for a BLAS to repay its packing, and its bias, ReLU, dropout and
 residual are further passes over memory. These kernels read each operand once and apply those on the way.
@@ -22,12 +22,15 @@ from dgl_gt.ops.cpu.simd import load, store, zeros
 _BLOCK = 64  # rows that stay in the cache while all output columns are made from them
 _MAX_WIDTH = 512
 _MIN_ROWS = 512
+_AVX2_WIDTH, _AVX2_FLOATS = 128, 2**19  # its products are no faster than torch's, so it gains only on memory
 _PLAIN = ABSENT, ABSENT, *Mask()
 
 
 def beats_torch(rows: int, width: int) -> bool:
     """Whether a product with this output shape is faster here than in torch."""
-    return rows >= _MIN_ROWS and width % 16 == 0 and 0 < width <= _MAX_WIDTH and compiles_for("avx512f")
+    if rows < _MIN_ROWS or width % 16 or not 0 < width <= _MAX_WIDTH:
+        return False
+    return compiles_for("avx512f") or (width <= _AVX2_WIDTH and rows * width >= _AVX2_FLOATS and compiles_for("avx2"))
 
 
 @simd.inlined
@@ -112,7 +115,7 @@ def _kernels(panel: int) -> tuple[Kernel, Kernel]:
 
 
 def _kernels_for(width: int) -> tuple[Kernel, Kernel]:
-    return _kernels(64 if width % 64 == 0 else 16)
+    return _kernels(64 if width % 64 == 0 and compiles_for("avx512f") else 16)
 
 
 def _product(x: np.ndarray, right: np.ndarray, like: Tensor, *rest: Any) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from dgl_gt._runtime.checks import check_counts
 from dgl_gt._runtime.dgl_import import DGLGraph
 from dgl_gt.data.blocks import row_slices
+from dgl_gt.features.heights import SCALES, heights
 from dgl_gt.graph.edges import Flow
 from dgl_gt.graph.reach import Reach
 from dgl_gt.graph.structure import structure_of
@@ -39,23 +40,34 @@ class Context(nn.Module):
     The signals are each node's log degrees and their is-zero flags, for up to ``hops``, and its features, for up to
     ``feature_hops``. Features wider than ``components`` are first cut to their leading principal components.
     One more column a path counts its walks, as the log of a constant signal under the symmetrically normalised shift.
+    With ``height_steps``, a node's ``heights`` travel with its degrees.
     """
 
     basis: Tensor | None
 
     def __init__(
-        self, in_feats: int, directed: bool, hops: int = 4, feature_hops: int = 2, components: int = 16
+        self,
+        in_feats: int,
+        directed: bool,
+        hops: int = 4,
+        feature_hops: int = 2,
+        components: int = 16,
+        height_steps: int = 0,
     ) -> None:
         super().__init__()
-        check_counts(least=0, context_hops=hops, context_feature_hops=feature_hops)
+        check_counts(least=0, context_hops=hops, context_feature_hops=feature_hops, context_height_steps=height_steps)
         check_counts(context_components=components)
         if max(hops, feature_hops) > 8:
             raise ValueError(f"context features take at most 8 hops, got {max(hops, feature_hops)}.")
+        if height_steps and not directed:
+            raise ValueError(
+                "context_height_steps orders nodes by their edges' direction, but the graph is undirected."
+            )
         self.flows: tuple[Flow, ...] = ("in", "out") if directed else ("undirected",)
-        self.hops, self.feature_hops = hops, feature_hops
+        self.hops, self.feature_hops, self.height_steps = hops, feature_hops, height_steps
         wide = feature_hops and in_feats > components
         self.register_buffer("basis", torch.zeros(in_feats, components) if wide else None)
-        signals = 2 * len(self.flows)
+        signals = self._signals = 2 * len(self.flows) + (SCALES if height_steps else 0)
         self.carried_width = min(in_feats, components) if feature_hops else 0
         self.width = signals + (signals + 1) * self._paths(hops) + self.carried_width * self._paths(feature_hops)
 
@@ -76,12 +88,16 @@ class Context(nn.Module):
         They have a row for each of a ``Reach``'s nodes, and ``carried`` is then at ``feature_hops``.
         """
         reach, like = graph if isinstance(graph, Reach) else Reach(structure_of(graph)), carried.new_empty(0)
-        first, paths = 2 * len(self.flows), self._paths(self.hops)
+        first, paths = self._signals, self._paths(self.hops)
         pieces = self._along_paths(reach, carried, self.feature_hops, "mean", first + (first + 1) * paths)
         del carried  # that generator frees it
         yield from pieces
         degrees = torch.stack([reach.structure.adjacency(flow).degrees.to(like) for flow in self.flows], 1)
         signals = torch.cat([(degrees := reach.cut(degrees, None, self.hops)).log1p(), (degrees == 0).to(like)], 1)
+        if self.height_steps:
+            signals = torch.cat(
+                [signals, reach.cut(heights(reach.structure, self.height_steps, like), None, self.hops)], 1
+            )
         yield from _pieces(reach, signals, self.hops, torch.arange(first))
         pieces = self._along_paths(reach, signals, self.hops, "mean", first)
         del degrees, signals

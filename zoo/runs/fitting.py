@@ -57,6 +57,7 @@ def fit_inputs(
         "hops": settings.context_hops,
         "feature_hops": 0 if data.featureless and x.shape[1] == 1 else settings.context_feature_hops,
         "components": settings.context_components,
+        "height_steps": settings.context_height_steps,
     }
     ranks = Ranks.fitted(rows[:_RANKED_ROWS]) if settings.input_width else None
     preprocess = Preprocessor(x.shape[1], context if settings.context else None, ranks)

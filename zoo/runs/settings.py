@@ -34,6 +34,7 @@ class Settings(Schedule):
     context_hops: int = 4
     context_feature_hops: int = 2
     context_components: int = 16
+    context_height_steps: int = 0
     known_labels: bool = False
     input_width: NonNegativeInt = 0
     input_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.4

@@ -30,6 +30,9 @@ class Search(NamedTuple):
 
 NODES = {"known_labels": False, "train_graph": "whole", "residual": True, "tolerance": 0.0, "attention_dropout": 0.0}
 WIDTHS = {"hidden": [32, 64, 128], "num_heads": [1, 2, 4], "context": [False, True]}
+NARROW = {"hidden": [8, 16, 32], "num_heads": [1, 2]}
+EXACT_INPUTS = {"input_dropout": 0.0, "input_penalty": 0.0}
+HEIGHTS = {"context": True, "context_height_steps": 128}
 SEARCHES = {
     "chameleon-directed": Search(
         30,
@@ -39,15 +42,18 @@ SEARCHES = {
     "squirrel-filtered": Search(
         30, NODES | {"patience": 60}, WIDTHS | {"num_layers": "2..12", "input_width": [64, 128]}
     ),
-    "minesweeper": Search(
-        12,
-        NODES | {"epochs": 1500, "validate_every": 25, "input_dropout": 0.0, "input_penalty": 0.0, "self_path": True},
-        WIDTHS | {"num_layers": "8..20", "hidden": [32, 64], "dropout": [0.1, 0.2, 0.3, 0.4]},
+    "minesweeper": Search(  # one rule holds everywhere, and it needs many rounds
+        16,
+        NODES | EXACT_INPUTS | {"epochs": 800, "patience": 150, "validate_every": 25, "self_path": True, "order": 1},
+        WIDTHS | NARROW | {"num_layers": "1..3", "repeats": [6, 10, 14], "dropout": [0.05, 0.1, 0.2, 0.3]},
     ),
     "arxiv-year": Search(
         12,
-        NODES | {"epochs": 400, "validate_every": 20, "split": "random", "context": True, "self_path": True},
-        {"num_layers": "3..8", "hidden": [32, 64], "dropout": [0.0, 0.1, 0.2], "input_dropout": [0.0, 0.1, 0.2]},
+        NODES
+        | EXACT_INPUTS
+        | HEIGHTS
+        | {"epochs": 300, "patience": 75, "validate_every": 25, "split": "random", "self_path": True},
+        {"num_layers": "3..6", "hidden": [32, 64], "dropout": [0.05, 0.1, 0.2]},
     ),
     "reddit-binary": Search(
         12,
@@ -60,6 +66,8 @@ SEARCHES = {
 def tune(name, model):
     data, search, known = load(name), SEARCHES[name], {*SETTINGS, *zoo.options(model)}
     fixed, ranges = ({key: each for key, each in part.items() if key in known} for part in search[1:])
+    if "repeats" in ranges and model in ("gcn", "mlp"):  # their first layer runs once
+        ranges["num_layers"] = "2..4"
     space = default_space(data, planned(data, model, fixed, {})) | ranges
     space = {key: each for key, each in space.items() if key not in fixed}
     folder = args.cache / f"{name}-{model}"

@@ -1,8 +1,8 @@
 """The accuracy figures of docs/transfer.md.
 
-    python benchmarks/accuracy.py defaults | ablation | samples  [--datasets NAME ...] [--models NAME ...]
+    python benchmarks/accuracy.py defaults | ablation | reach | samples  [--datasets NAME ...] [--models NAME ...]
 
-``ablation`` reads validation scores only. Finished runs are kept in ``--cache``, so a job can be
+``ablation`` and ``reach`` read validation scores only. Finished runs are kept in ``--cache``, so a job can be
 stopped and started again; empty that folder after changing the code.
 """
 
@@ -89,6 +89,20 @@ def ablation(name):
         show(args.cache, name, what, "val", None, halves, members=1, **change)
 
 
+def reach(name):
+    """What repeated layers and heights buy, for one seed."""
+    options = {"known_labels": False, "train_graph": "whole", "tolerance": 0.0, "validate_every": 25, "dropout": 0.1}
+    options |= {"input_dropout": 0.0, "input_penalty": 0.0}
+    if name == "minesweeper":
+        options |= {"model": "sgt-hybrid", "context": False, "hidden": 8, "num_heads": 1, "lr": 0.02, "epochs": 400}
+        changes = [{"num_layers": 20}, {"num_layers": 2, "repeats": 10}]
+    else:
+        options |= {"model": "mlp", "split": "random", "num_layers": 3, "residual": True, "epochs": 150}
+        changes = [{"known_labels": known, "context_height_steps": n} for known in (False, True) for n in (0, 96)]
+    for change in changes:
+        print(f"| {name} | {change} | val {100 * zoo.train(load(name), **options | change).metrics['val']:.1f} |")
+
+
 def samples(name):
     for fraction in args.fractions:
         show(args.cache, name, f"fraction {fraction}", "test", fraction=fraction)
@@ -97,6 +111,7 @@ def samples(name):
 JOBS = {
     "defaults": (defaults, [*GRAPHS, "planetoid"]),
     "ablation": (ablation, [name for name in GRAPHS if name != "facebook-pages"]),
+    "reach": (reach, ["minesweeper", "arxiv-year"]),
     "samples": (samples, ["arxiv-year"]),
 }
 
